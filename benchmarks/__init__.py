@@ -1,0 +1,1 @@
+"""Measurements that the docs quote. They take minutes, and are not tests."""

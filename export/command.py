@@ -1,0 +1,92 @@
+"""What every command shares: flag parsing, one-line errors, progress bars and a quiet TensorFlow."""
+
+import contextlib
+import logging
+import os
+import sys
+import tempfile
+import textwrap
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
+
+from absl import flags
+from tqdm import tqdm
+
+from keras_ssl.errors import InputError
+
+
+class CommandError(Exception):
+    """The command could not do its job, though its input was valid."""
+
+
+def run_command(main: Callable[[], None], values: flags.FlagValues, description: str | None) -> NoReturn:
+    """Parse the command line into `values` and run `main`. A user's mistake exits with 2, a failure with 1."""
+    try:
+        if {"-h", "--help", "-help"} & set(sys.argv):
+            print(_help(values, description or ""))
+            sys.exit(0)
+        if stray := values(sys.argv)[1:]:
+            raise InputError(f"Unexpected argument '{stray[0]}'. Write flags as --name=value.")
+        main()
+    except (InputError, flags.Error) as error:
+        _fail(error, 2)
+    except (CommandError, OSError) as error:
+        _fail(error, 1)
+    except KeyboardInterrupt:
+        _fail("Interrupted.", 130)
+    sys.exit(0)
+
+
+def say(message: str) -> None:
+    """Print a line without tearing a progress bar."""
+    tqdm.write(message.encode(errors="backslashreplace").decode())
+    sys.stdout.flush()
+
+
+def progress_bar(title: str, total: float, **options: Any) -> tqdm:
+    """A bar with the time left. In a log file it is drawn rarely, and for a short job not at all."""
+    pace = {"delay": 0.5, "mininterval": 0.2} if sys.stderr.isatty() else {"delay": 15, "mininterval": 15}
+    defaults = {"unit": " images", "leave": False, "dynamic_ncols": True, "maxinterval": 60}
+    return tqdm(desc=title, total=total, **pace | defaults | options)
+
+
+def import_tensorflow() -> None:
+    """Import TensorFlow and Keras without their start-up messages. Set TF_CPP_MIN_LOG_LEVEL=0 to see them."""
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    is_quiet = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "0"
+    with native_stderr_hidden() if is_quiet else contextlib.nullcontext():
+        import keras  # noqa: F401
+        import tensorflow as tf
+
+        tf.config.list_physical_devices()
+    if is_quiet:
+        for name in ("tensorflow", "absl"):
+            logging.getLogger(name).setLevel(logging.ERROR)
+        warnings.simplefilter("ignore")
+
+
+@contextlib.contextmanager
+def native_stderr_hidden() -> Iterator[None]:
+    """Some of TensorFlow's C++ messages ignore its log level, so the file descriptor itself is turned aside."""
+    terminal = os.dup(2)
+    with tempfile.TemporaryFile() as sink:
+        os.dup2(sink.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(terminal, 2)
+            os.close(terminal)
+
+
+def _help(values: flags.FlagValues, description: str) -> str:
+    lines = [description.strip(), "", "Flags:"]
+    for name in values:
+        flag = values[name]
+        lines.append(textwrap.fill(f"  {'--' + name:14}{flag.help.splitlines()[0]}", 100, subsequent_indent=" " * 16))
+    return "\n".join(lines)
+
+
+def _fail(message: object, status: int) -> NoReturn:
+    print(f"Error: {message}", file=sys.stderr)
+    sys.exit(status)

@@ -1,0 +1,76 @@
+"""`keras_ssl.data.decode` in TensorFlow operations, so that a server sees the pixels that training saw."""
+
+import tensorflow as tf
+
+from keras_ssl.typing import Tensor
+
+_METADATA_BYTES = 2**17
+_ORIENTATION_TAG = 0x0112
+
+
+def fit_square(images: Tensor, size: int) -> Tensor:
+    """The central square of each image in a batch, resized. An image of that size already is left as it is."""
+    sides = tf.cast(tf.shape(images)[1:3], tf.float32)
+    scale = size / tf.reduce_min(sides)
+    resized = tf.raw_ops.ScaleAndTranslate(
+        images=images,
+        size=[size, size],
+        scale=[scale, scale],
+        translation=(size - scale * sides) / 2,
+        kernel_type="triangle",
+        antialias=True,
+    )
+    return tf.ensure_shape(tf.round(resized), (None, size, size, 3))
+
+
+def decode_square(encoded: Tensor, size: int) -> Tensor:
+    """One encoded JPEG or PNG as float32 `[size, size, 3]`."""
+    pixels = tf.cond(
+        tf.io.is_jpeg(encoded),
+        # The default method is faster and differs from every viewer's.
+        lambda: tf.io.decode_jpeg(encoded, channels=3, dct_method="INTEGER_ACCURATE"),
+        lambda: _on_white(tf.io.decode_png(encoded, channels=4)),
+    )
+    # The central square is the same whichever way up, so it is the small image that gets turned.
+    return _upright(fit_square(pixels[None], size)[0], _exif_orientation(encoded))
+
+
+def _on_white(rgba: Tensor) -> Tensor:
+    values = tf.cast(rgba, tf.float32)
+    return tf.cast(tf.round(255 - (255 - values[..., :3]) * values[..., 3:] / 255), tf.uint8)
+
+
+def _upright(square: Tensor, orientation: Tensor) -> Tensor:
+    def is_one_of(*values: int) -> Tensor:
+        return tf.reduce_any(tf.equal(orientation, values))
+
+    square = tf.where(is_one_of(5, 6, 7, 8), tf.transpose(square, (1, 0, 2)), square)
+    square = tf.where(is_one_of(2, 3, 6, 7), tf.reverse(square, [1]), square)
+    return tf.where(is_one_of(3, 4, 7, 8), tf.reverse(square, [0]), square)
+
+
+def _exif_orientation(encoded: Tensor) -> Tensor:
+    """The EXIF orientation, or 0 where there is none. TensorFlow's decoders ignore it."""
+    head = tf.strings.substr(encoded, 0, _METADATA_BYTES)
+    data = tf.cast(tf.io.decode_raw(head, tf.uint8, fixed_length=_METADATA_BYTES), tf.int32)
+
+    def ends_of(pattern: bytes) -> Tensor:
+        last = _METADATA_BYTES - len(pattern)
+        matches = [tf.equal(data[shift : last + shift], byte) for shift, byte in enumerate(pattern)]
+        return tf.cast(tf.where(tf.reduce_all(matches, axis=0))[:, 0], tf.int32) + len(pattern)
+
+    def byte_at(places: Tensor) -> Tensor:
+        return tf.gather(data, tf.minimum(places, _METADATA_BYTES - 1))
+
+    def short_at(places: Tensor) -> Tensor:
+        first, second = byte_at(places), byte_at(places + 1)
+        return tf.where(is_big_endian, first * 256 + second, second * 256 + first)
+
+    # The block is a TIFF file, after one marker in a JPEG and another in a PNG. With neither, this reads padding.
+    start = tf.concat([ends_of(b"Exif\0\0"), ends_of(b"eXIf"), [_METADATA_BYTES]], axis=0)[0]
+    is_big_endian = tf.equal(byte_at(start), ord("M"))
+    directory = start + short_at(start + tf.where(is_big_endian, 6, 4))
+    entries = directory + 2 + 12 * tf.range(short_at(directory))
+    found = tf.boolean_mask(entries, tf.equal(short_at(entries), _ORIENTATION_TAG))
+    is_tiff = tf.equal(short_at(start + 2), 42)
+    return tf.where(is_tiff, tf.concat([short_at(found + 8), [0]], axis=0)[0], 0)

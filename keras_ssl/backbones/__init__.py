@@ -1,0 +1,19 @@
+"""Encoders by name. Each takes RGB pixels in 0-255 at any size, and returns one vector per image."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from keras_ssl.errors import unknown
+
+if TYPE_CHECKING:
+    import keras
+
+# Each name is a function in the module beside it, which is imported on use.
+BACKBONES = {"resnet_mini": "resnet", "resnet18": "resnet", "resnet50": "resnet"}
+
+
+def create(name: str, image_size: int, **options: Any) -> "keras.Model":
+    """A backbone with random weights, and a stem that suits images of side `image_size`."""
+    if name not in BACKBONES:
+        raise unknown("backbone", name, BACKBONES)
+    return getattr(importlib.import_module(f"{__name__}.{BACKBONES[name]}"), name)(image_size, **options)

@@ -1,0 +1,23 @@
+"""One image, and what is known about it."""
+
+from typing import NamedTuple
+
+SPLIT_NAMES = {
+    "train": "train",
+    "training": "train",
+    "unlabeled": "train",
+    "unlabelled": "train",
+    "val": "val",
+    "valid": "val",
+    "validation": "val",
+    "test": "test",
+    "testing": "test",
+}
+
+
+class Sample(NamedTuple):
+    name: str  # as the user knows it: the path below the folder or manifest
+    source: str | memoryview  # the file's path, or its contents
+    label: str = ""  # empty if there is none
+    group: str = ""  # a patient or slide, say: images that must stay on one side of a split
+    split: str = "train"

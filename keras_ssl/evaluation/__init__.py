@@ -1,0 +1,1 @@
+"""Measures of whether an encoder has learned."""

@@ -1,0 +1,21 @@
+"""Writing a file or folder so that a reader sees all of it or none."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+
+@contextlib.contextmanager
+def atomically(path: Path) -> Iterator[Path]:
+    """Yields a place to write, with `path`'s name. It becomes `path` if the block ends without an error."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as folder:
+        draft = Path(folder, path.name)
+        yield draft
+        # Without this, a power cut could leave the new name on empty data.
+        for file in filter(Path.is_file, Path(folder).rglob("*")):
+            with file.open("rb+") as handle:
+                os.fsync(handle.fileno())
+        draft.replace(path)

@@ -1,0 +1,58 @@
+"""A convolution whose kernel gradient is fast on small feature maps, in bfloat16 on a CPU."""
+
+from collections.abc import Callable
+
+import keras
+import tensorflow as tf
+
+from keras_ssl.typing import Tensor
+
+# Above this width, copying the patches costs more than it saves.
+_SMALL_MAP = 6
+
+
+def may_see_small_maps(layer: keras.layers.Layer) -> bool:
+    """Whether `convolve` suits this layer. Map sizes are unknown when tracing, but only wide layers get small ones."""
+    if type(layer) is not keras.layers.Conv2D:
+        return False
+    is_plain = layer.groups == 1 and layer.dilation_rate == (1, 1) and layer.data_format == "channels_last"
+    return is_plain and layer.filters >= 128 and layer.kernel_size != (1, 1)
+
+
+def convolve(layer: keras.layers.Conv2D, inputs: Tensor, kernel: Tensor) -> Tensor:
+    """Stands in for a stock layer's `convolution_op`, with the same values and gradients.
+
+    oneDNN's kernel gradient pays a fixed cost for each row of each map. Where a row has a few pixels, one matrix
+    product of the patches is several times faster.
+    """
+    window = {"strides": [1, *layer.strides, 1], "padding": layer.padding.upper()}
+
+    @tf.custom_gradient
+    def forward(x: Tensor, weights: Tensor) -> tuple[Tensor, Callable[[Tensor], tuple[Tensor, Tensor]]]:
+        def backward(upstream: Tensor) -> tuple[Tensor, Tensor]:
+            def by_patches() -> Tensor:
+                patches = tf.reshape(_patches(x, layer.kernel_size, window), (-1, weights.shape[:3].num_elements()))
+                product = tf.matmul(patches, tf.reshape(upstream, (-1, layer.filters)), transpose_a=True)
+                return tf.reshape(product, weights.shape)
+
+            def by_convolution() -> Tensor:
+                return tf.compat.v1.nn.conv2d_backprop_filter(x, weights.shape, upstream, **window)
+
+            return (
+                tf.compat.v1.nn.conv2d_backprop_input(tf.shape(x), weights, upstream, **window),
+                tf.cond(tf.shape(upstream)[2] <= _SMALL_MAP, by_patches, by_convolution),
+            )
+
+        return tf.nn.conv2d(x, weights, **window), backward
+
+    return forward(inputs, tf.convert_to_tensor(kernel))
+
+
+def _patches(maps: Tensor, kernel_size: tuple[int, int], window: dict) -> Tensor:
+    """The pixels under each kernel position. `extract_patches` is slow on real maps, so it only finds their places."""
+    batch, height, width, _ = tf.unstack(tf.shape(maps))
+    numbers = tf.reshape(tf.range(1, height * width + 1), (1, height, width, 1))
+    places = tf.image.extract_patches(tf.cast(numbers, "float32"), [1, *kernel_size, 1], rates=[1, 1, 1, 1], **window)
+    # Padding comes back as place 0.
+    pixels = tf.pad(tf.reshape(maps, (batch, height * width, maps.shape[3])), [(0, 0), (1, 0), (0, 0)])
+    return tf.gather(pixels, tf.cast(tf.reshape(places, [-1]), "int32"), axis=1)

@@ -1,0 +1,1 @@
+"""Methods that tell an image's views from those of other images."""

@@ -1,0 +1,91 @@
+import dataclasses
+from dataclasses import dataclass
+from typing import Self
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_ssl import replicas
+from keras_ssl.layers.heads import mlp
+from keras_ssl.layers.queue import Queue
+from keras_ssl.layers.teacher import Teacher
+from keras_ssl.losses import info_nce, unit_length
+from keras_ssl.methods.base import Method, Views
+from keras_ssl.training.learner import Batch
+from keras_ssl.training.recipe import PAPER, Recipe
+from keras_ssl.typing import Tensor
+
+
+@dataclass(frozen=True, kw_only=True)
+class MoCoRecipe(Recipe):
+    hidden_width: int = 512
+    output_width: int = 128
+    temperature: float = 0.1
+    momentum: float = 0.9
+    queue_size: int = 2048
+    norm_groups: int = 2
+    symmetric: bool = True
+
+    def fitted_to(self, images: int, replicas: int) -> Self:
+        recipe = super().fitted_to(images, replicas)
+        batch_size = recipe.batch_size - recipe.batch_size % recipe.groups_on(replicas)
+        # In a queue as long as the data, an image's own old key would always be among its negatives.
+        return dataclasses.replace(recipe, batch_size=batch_size, queue_size=min(self.queue_size, images // 2))
+
+    def groups_on(self, replicas: int) -> int:
+        """`norm_groups`, or the nearest number that gives each group two images and each replica whole groups."""
+        return max(min(self.norm_groups, self.batch_size // 2) // replicas, 1) * replicas
+
+
+@keras.saving.register_keras_serializable("keras_ssl")
+class MoCoV2(Method):
+    """Pick out a momentum teacher's key for the other view from a queue of past keys (Chen et al., 2020)."""
+
+    recipe: MoCoRecipe
+    recipes = {
+        "fast": MoCoRecipe(),
+        "paper": MoCoRecipe(
+            **PAPER | {"optimizer": "sgd", "batch_size": 256, "warmup": 0.0, "default_epochs": 200},
+            learning_rate=0.03,
+            weight_decay=1e-4,
+            views="moco_v2",
+            hidden_width=2048,
+            temperature=0.2,
+            momentum=0.999,
+            queue_size=65536,
+            norm_groups=8,
+            symmetric=False,
+        ),
+    }
+
+    def build_heads(self, features: int) -> None:
+        recipe = self.recipe
+        self.projector = mlp(features, [recipe.hidden_width, recipe.output_width], "projector", hidden_norm=False)
+        self.teacher = Teacher(self.encoder, self.projector, momentum=recipe.momentum, final_momentum=recipe.momentum)
+        self.queue = Queue(recipe.queue_size, recipe.output_width, self.seed)
+
+    def norm_groups(self) -> int:
+        return self.recipe.groups_on(self.distribute_strategy.num_replicas_in_sync)
+
+    def objective(self, views: Views) -> tuple[Tensor, Tensor]:
+        query_views, key_views = (views, views[::-1]) if self.recipe.symmetric else (views[:1], views[1:])
+        queries = unit_length(ops.concatenate(self.forward(query_views, self.encoder, self.projector)))
+        keys = self._keys(key_views)
+        return info_nce(queries, ops.concatenate(keys), self.queue.rows.value, self.recipe.temperature), keys[0]
+
+    def update_state(self, batch: Batch, state: Tensor) -> dict[str, Tensor]:
+        self.queue.push(state)
+        return {"teacher_momentum": self.teacher.follow(batch["progress"])}
+
+    def _keys(self, views: Views) -> list[Tensor]:
+        """Deal the images out to other normalisation groups than their queries'. Shared statistics give a key away."""
+        places = np.arange(views[0].shape[0] * replicas.count())
+        order = np.argsort(places % self.norm_groups(), kind="stable")
+        with self.teacher.standing_in():
+            keys = self.forward([_reorder(view, order) for view in views], self.encoder, self.projector)
+        return [unit_length(_reorder(key, np.argsort(order))) for key in keys]
+
+
+def _reorder(rows: Tensor, order: np.ndarray) -> Tensor:
+    return replicas.own_rows(ops.take(replicas.gather(rows), order, axis=0))

@@ -1,0 +1,42 @@
+from dataclasses import dataclass
+
+import keras
+from keras import ops
+
+from keras_ssl import replicas
+from keras_ssl.layers.heads import mlp
+from keras_ssl.losses import info_nce, unit_length
+from keras_ssl.methods.base import Method, Views
+from keras_ssl.training.recipe import PAPER, Recipe
+from keras_ssl.typing import Tensor
+
+
+@dataclass(frozen=True, kw_only=True)
+class SimCLRRecipe(Recipe):
+    hidden_width: int = 1024
+    output_width: int = 128
+    temperature: float = 0.08
+
+
+@keras.saving.register_keras_serializable("keras_ssl")
+class SimCLR(Method):
+    """Pick out each view's twin from all other views in the global batch (Chen et al., 2020)."""
+
+    recipe: SimCLRRecipe
+    recipes = {
+        "fast": SimCLRRecipe(),
+        "paper": SimCLRRecipe(
+            **PAPER, learning_rate=0.3, weight_decay=1e-6, views="simclr", hidden_width=2048, temperature=0.1
+        ),
+    }
+
+    def build_heads(self, features: int) -> None:
+        widths = [self.recipe.hidden_width, self.recipe.output_width]
+        self.projector = mlp(features, widths, "projector", output_norm=True)
+
+    def objective(self, views: Views) -> tuple[Tensor, None]:
+        first, second = map(unit_length, self.forward(views, self.encoder, self.projector))
+        everyone = ops.concatenate([replicas.gather(first), replicas.gather(second)])
+        same_image = ops.tile(replicas.own_rows(ops.eye(everyone.shape[0] // 2)), (2, 2)) > 0
+        queries, twins = ops.concatenate([first, second]), ops.concatenate([second, first])
+        return info_nce(queries, twins, everyone, self.recipe.temperature, ignore=same_image), None

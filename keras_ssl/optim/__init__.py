@@ -1,0 +1,1 @@
+"""The optimisers and schedules that recipes name and Keras does not have."""

@@ -1,0 +1,72 @@
+"""Muon (Jordan et al., 2024) for convolutional networks. Keras' own Muon leaves convolution kernels to Adam."""
+
+import math
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_ssl.optim.base import MomentumOptimizer
+from keras_ssl.typing import Tensor
+
+# Each round maps a singular value s to 3.4445 s - 4.775 s³ + 2.0315 s⁵, which draws it towards one.
+_POLYNOMIAL = (3.4445, -4.775, 2.0315)
+_ROUNDS = 3
+# A kernel's step has this root mean square, which is about Adam's. Biases and norms take larger ones.
+_KERNEL_STEP, _VECTOR_STEP = 0.2, 3.0
+_SQUARE_MOMENTUM = 0.99
+
+
+@keras.saving.register_keras_serializable("keras_ssl")
+class Muon(MomentumOptimizer):
+    """Kernels take an orthogonalised Nesterov step, with decoupled weight decay. Other variables take Adam's.
+
+    Orthogonalising moves a kernel as far in its rare directions as in its dominant ones, which learns more per step.
+    """
+
+    def __init__(
+        self, learning_rate: float = 0.01, decay_rate: float = 0.0, momentum: float = 0.7, **kwargs: Any
+    ) -> None:
+        super().__init__(learning_rate, decay_rate, momentum, **kwargs)
+
+    def build(self, variables: list[keras.Variable]) -> None:
+        super().build(variables)
+        self.squares = [
+            self.add_variable_from_reference(variable, "square") if len(variable.shape) < 2 else None
+            for variable in variables
+        ]
+
+    def step(self, index: int, gradient: Tensor, weight: Tensor) -> Tensor:
+        velocity = self.accumulate(index, gradient)
+        if len(weight.shape) < 2:
+            return self._adam_step(index, gradient, velocity)
+        matrix = ops.reshape(gradient + self.momentum * velocity, (-1, weight.shape[-1]))
+        scale = _KERNEL_STEP * math.sqrt(max(matrix.shape))
+        return scale * ops.reshape(orthogonalize(matrix), weight.shape) + self.decay_rate * weight
+
+    def _adam_step(self, index: int, gradient: Tensor, velocity: Tensor) -> Tensor:
+        square = _SQUARE_MOMENTUM * self.squares[index].value + (1 - _SQUARE_MOMENTUM) * gradient * gradient
+        self.assign(self.squares[index], square)
+        count = ops.cast(self.iterations + 1, "float32")
+        scale = _VECTOR_STEP * (1 - self.momentum) / (1 - self.momentum**count)
+        return scale * velocity / (ops.sqrt(square / (1 - _SQUARE_MOMENTUM**count)) + 1e-8)
+
+
+def orthogonalize(matrix: Tensor) -> Tensor:
+    """The matrix with its singular vectors kept and its singular values near one, by Newton-Schulz iteration."""
+    is_tall = matrix.shape[0] >= matrix.shape[1]
+    linear, cubic, quintic = _POLYNOMIAL
+    identity = ops.eye(min(matrix.shape))
+    matrix *= _inverse_norm(matrix)
+    for number in range(_ROUNDS):
+        gram = ops.transpose(matrix) @ matrix if is_tall else matrix @ ops.transpose(matrix)
+        # The Gram matrix's norm bounds the largest singular value more tightly, which saves rounds.
+        stretch = _inverse_norm(gram) if number == 0 else 1.0
+        gram *= stretch
+        factor = (linear * identity + cubic * gram + quintic * (gram @ gram)) * stretch**0.5
+        matrix = matrix @ factor if is_tall else factor @ matrix
+    return matrix
+
+
+def _inverse_norm(matrix: Tensor) -> Tensor:
+    return ops.rsqrt(ops.sum(ops.square(matrix)) + 1e-24)

@@ -1,0 +1,179 @@
+"""The one `train_step`, and the `fit` that drives it."""
+
+import dataclasses
+import math
+import time
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from keras_ssl import replicas
+from keras_ssl.errors import InputError
+from keras_ssl.optim import schedules
+from keras_ssl.training.batches import as_images, batches
+from keras_ssl.training.clock import Clock
+from keras_ssl.training.recipe import Recipe
+from keras_ssl.training.tuning import resolve_precision, tuned
+from keras_ssl.typing import Tensor
+
+# `image` and `id` hold this replica's rows. `step`, `progress` and `view_size` are scalars.
+Batch = dict[str, Tensor]
+
+
+class Learner(keras.Model):
+    """A model that trains by a recipe. A subclass supplies `batch_loss`, and `update_state` if it has any."""
+
+    def __init__(self, recipe: Recipe, seed: int = 0, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        # `recipe` is the one in force: the requested one, fitted to the data.
+        self.recipe = self._requested_recipe = recipe
+        self.seed = seed
+        self.clock = Clock()
+
+    def batch_loss(self, batch: Batch) -> tuple[Tensor, Any]:
+        """The mean loss over this replica's rows, and whatever `update_state` needs."""
+        raise NotImplementedError
+
+    def update_state(self, batch: Batch, state: Any) -> dict[str, Tensor]:
+        """Runs after the optimiser's step, and returns values to log. All replicas must write the same state."""
+        return {}
+
+    def norm_groups(self) -> int:
+        """Into how many groups batch normalisation cuts the global batch."""
+        return 1
+
+    def view_size(self, image_size: int, progress: float) -> int:
+        """The side of the views. An extended run has had its cheap start, and stays at the last size."""
+        progress = 1.0 if self.clock.extended else progress
+        return schedules.view_size(progress, image_size, self.recipe.first_scale, self.recipe.last_scale)
+
+    def train_step(self, batch: Batch) -> dict[str, Tensor]:
+        with tf.GradientTape() as tape:
+            loss, state = self.batch_loss(batch)
+            loss += sum(keras.ops.cast(penalty, "float32") for penalty in self.losses)
+            # The optimiser sums the replicas' gradients.
+            scaled_loss = self.optimizer.scale_loss(loss / replicas.count())
+        self.optimizer.apply(tape.gradient(scaled_loss, self.trainable_weights), self.trainable_weights)
+        return {"step_loss": replicas.mean(loss)} | self.update_state(batch, state)
+
+    def compile(self, optimizer: Any = None, precision: str = "auto", jit_compile: Any = "auto", **kwargs: Any) -> None:
+        """Without an `optimizer`, take the recipe's and its schedule. One that is given keeps its own rate."""
+        if kwargs.get("steps_per_execution", 1) != 1:
+            raise InputError("steps_per_execution must be 1: the schedules advance between steps.")
+        self.precision, self._follows_recipe = resolve_precision(precision), optimizer is None
+        with self.distribute_strategy.scope():
+            # Keras' "auto" is what we want: XLA on one accelerator, and not on a CPU, where it is slower.
+            super().compile(optimizer or self.recipe.create_optimizer(), jit_compile=jit_compile, **kwargs)
+            if self.jit_compile and replicas.count() > 1:
+                raise InputError("jit_compile=True cannot be combined with several replicas.")
+            if self.built:
+                # Now, so that `load_weights` has somewhere to put the optimiser's state.
+                self.optimizer.build(self.trainable_weights)
+
+    def get_compile_config(self) -> dict[str, Any] | None:
+        if not self.compiled:
+            return None
+        optimizer = {"optimizer": None} if self._follows_recipe else {}
+        return super().get_compile_config() | {"precision": self.precision} | optimizer
+
+    def fit(
+        self,
+        x: Any,
+        *,
+        epochs: int | None = None,
+        minutes: float | None = None,
+        batch_size: int | None = None,
+        resume: bool = False,
+        **kwargs: Any,
+    ) -> keras.callbacks.History:
+        """Train on images in 0-255, an array or a `tf.data.Dataset`, for some `epochs` (default 1) or `minutes`.
+
+        Each call warms up and decays anew. With `resume`, the length counts from the first step that the model ever
+        took, and an unfinished run goes on exactly where it stopped. `callbacks` and `verbose` are Keras' own.
+        """
+        if unsupported := sorted(set(kwargs) - {"callbacks", "verbose"}):
+            raise InputError(f"fit does not take {', '.join(unsupported)}.")
+        if not self.compiled:
+            raise InputError("Call compile() before fit().")
+        length = minutes if minutes is not None else epochs if epochs is not None else 1
+        if (epochs is not None and minutes is not None) or not 0 < length < math.inf:
+            raise InputError("Give one positive length: epochs or minutes.")
+        images = as_images(x)
+        self.prepare(images.shape, batch_size)
+        steps_per_epoch = len(images) // self.recipe.batch_size
+
+        timed = minutes is not None
+        already = 0 if resume else self.clock.seconds if timed else self.clock.steps
+        end = already + length * (60 if timed else steps_per_epoch)
+        self.clock.run_until(end, timed, restart=not resume)
+        first_epoch = self.clock.steps // steps_per_epoch if resume else 0
+        epochs_left = 10**9 if timed else math.ceil((end - self.clock.steps) / steps_per_epoch)
+
+        self._image_size, self._last_tick = min(images.shape[1:3]), time.monotonic()
+        return super().fit(
+            batches(images, self.recipe.batch_size, self.seed, self.clock.steps),
+            initial_epoch=first_epoch,
+            epochs=first_epoch + (0 if self.clock.finished else epochs_left),
+            steps_per_epoch=steps_per_epoch,
+            shuffle=False,
+            **kwargs,
+        )
+
+    def prepare(self, data_shape: tuple[int, ...], batch_size: int | None = None) -> None:
+        """Fit the recipe to data of this shape, and create all state. `fit` calls this; so may you, to load weights."""
+        replica_count = self.distribute_strategy.num_replicas_in_sync
+        requested = self._requested_recipe.with_options({} if batch_size is None else {"batch_size": batch_size})
+        fitted = requested.fitted_to(data_shape[0], replica_count)
+        # State that exists keeps its size.
+        self.recipe = dataclasses.replace(self.recipe, batch_size=fitted.batch_size) if self.built else fitted
+        for change in self.recipe.reductions_from(requested):
+            warnings.warn(f"{change}, to suit {data_shape[0]:,} images.", stacklevel=3)
+        with self.distribute_strategy.scope():
+            if not self.built:
+                self.build((None, *data_shape[1:]))
+            if not self.optimizer.built:
+                self.optimizer.build(self.trainable_weights)
+
+    def make_train_function(self, force: bool = False) -> Callable[[Any], dict[str, float]]:
+        strategy = self.distribute_strategy
+        replica_step = tf.function(self.train_step, jit_compile=True) if self.jit_compile else self.train_step
+
+        def run_step(iterator: Any, scalars: Batch) -> dict[str, Tensor]:
+            with tuned(self, self.precision, self.norm_groups()):
+                logs = strategy.run(replica_step, (next(iterator) | scalars,))
+            return strategy.experimental_local_results(logs)[0]
+
+        graph_step = run_step if self.run_eagerly else tf.function(run_step, autograph=False)
+
+        def train_function(iterator: Any) -> dict[str, float]:
+            step, progress = self.clock.steps, self.clock.progress
+            size = self.view_size(self._image_size, progress)
+            if self._follows_recipe:
+                factor = schedules.learning_rate_factor(progress, self.recipe.warmup, self.recipe.decay)
+                self.optimizer.learning_rate = self.recipe.peak_learning_rate * factor
+            # XLA needs a trace for each size. Without it, a size that is a tensor lets one trace serve the whole run.
+            scalars = {"step": tf.constant(step), "progress": tf.constant(progress)}
+            scalars["view_size"] = size if self.jit_compile else tf.constant(size)
+            logs = {name: float(value) for name, value in graph_step(iterator, scalars).items()}
+            if not math.isfinite(logs["step_loss"]):
+                raise FloatingPointError(f"The loss became {logs['step_loss']} at step {step + 1}.")
+            now = time.monotonic()
+            self.clock.tick(now - self._last_tick)
+            self._last_tick = now
+            self.stop_training = self.stop_training or self.clock.finished
+            self._epoch_losses.append(logs["step_loss"])
+            schedule = {"learning_rate": float(self.optimizer.learning_rate), "view_size": size}
+            return {"loss": sum(self._epoch_losses) / len(self._epoch_losses)} | logs | schedule
+
+        self.train_function = train_function
+        return train_function
+
+    def reset_metrics(self) -> None:
+        super().reset_metrics()
+        self._epoch_losses: list[float] = []
+
+    def _maybe_symbolic_build(self, *args: Any, **kwargs: Any) -> None:
+        """`prepare` has built everything. Keras' version averages a batch over the replicas, which integers fail."""

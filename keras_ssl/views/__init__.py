@@ -1,0 +1,1 @@
+"""Random views of a batch of images, computed inside the training step."""

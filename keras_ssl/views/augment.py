@@ -1,0 +1,32 @@
+"""One random view of each image in a batch, as a pure function of the random draws."""
+
+from typing import NamedTuple
+
+from keras import ops
+
+from keras_ssl.typing import Tensor
+from keras_ssl.views.colour import random_colour
+from keras_ssl.views.geometry import blur_matrix, random_boxes, resample, resampling_matrix
+from keras_ssl.views.presets import ViewSpec
+
+DRAWS_PER_VIEW = 14
+
+
+class View(NamedTuple):
+    pixels: Tensor  # float32 [batch, size, size, 3] in 0-255
+    boxes: Tensor  # [batch, 4]: where in its image each view was cut; see `random_boxes`
+
+
+def augment(images: Tensor, spec: ViewSpec, size: int | Tensor, draws: Tensor) -> View:
+    """Make square views of side `size`, from `[batch, DRAWS_PER_VIEW]` draws that are uniform on [0, 1)."""
+    batch, height, width, _ = images.shape
+    boxes = random_boxes(draws[:, :5], spec.area, spec.flip_probability, height, width)
+    top, left, bottom, right = ops.unstack(boxes, axis=1)
+    rows, columns = resampling_matrix(top, bottom, height, size), resampling_matrix(left, right, width, size)
+    if spec.blur_probability:
+        # The papers draw sigma from 0.1 to 2 pixels at 224 px. Other sizes keep that proportion.
+        sigma = (0.1 + 1.9 * draws[:, 5]) * ops.cast(size, "float32") / 224
+        blur = blur_matrix(ops.where(draws[:, 6] < spec.blur_probability, sigma, 0.0), size)
+        rows, columns = blur @ rows, blur @ columns
+    planes = random_colour(resample(ops.cast(images, "float32"), rows, columns), draws[:, 7:], spec)
+    return View(ops.reshape(ops.transpose(planes, (0, 2, 1)), (batch, size, size, 3)), boxes)

@@ -1,0 +1,44 @@
+"""What each view may do to an image. Plain data: importing this does not import TensorFlow."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+
+@dataclass(frozen=True)
+class ViewSpec:
+    """The ranges and probabilities that one view is drawn from."""
+
+    area: tuple[float, float] = (0.08, 1.0)
+    flip_probability: float = 0.5
+    jitter_probability: float = 0.8
+    brightness: float = 0.4
+    contrast: float = 0.4
+    saturation: float = 0.4
+    hue: float = 0.1
+    grey_probability: float = 0.2
+    blur_probability: float = 0.0
+    solarize_probability: float = 0.0
+
+
+_SIMCLR = ViewSpec(brightness=0.8, contrast=0.8, saturation=0.8, hue=0.2, blur_probability=0.5)
+_MOCO_V2 = ViewSpec(area=(0.2, 1.0), blur_probability=0.5)
+_LIGHT = ViewSpec(area=(0.25, 1.0))
+
+PRESETS: dict[str, tuple[ViewSpec, ...]] = {
+    "light": (_LIGHT, _LIGHT),
+    "simclr": (_SIMCLR, _SIMCLR),
+    "moco_v2": (_MOCO_V2, _MOCO_V2),
+    "byol": (
+        ViewSpec(saturation=0.2, blur_probability=1.0),
+        ViewSpec(saturation=0.2, blur_probability=0.1, solarize_probability=0.2),
+    ),
+}
+
+
+def _text(spec: ViewSpec) -> ViewSpec:
+    # A mirrored or half-seen character is another character.
+    return replace(spec, flip_probability=0.0, area=(max(spec.area[0], 0.4), spec.area[1]))
+
+
+# A recipe picks the preset, which says how hard the task is. The kind of image says what must survive it.
+AUGMENTS: dict[str, Callable[[ViewSpec], ViewSpec]] = {"natural": lambda spec: spec, "text": _text}

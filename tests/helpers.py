@@ -1,0 +1,108 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import keras
+import numpy as np
+import tensorflow as tf
+from PIL import Image
+
+from keras_ssl.data.decode import decode
+
+ROOT = Path(__file__).parent.parent
+
+
+def picture(seed, width=32, height=32):
+    """Smooth random colours, which survive JPEG and resizing."""
+    coarse = np.random.default_rng(seed).integers(0, 256, (5, 5, 3), np.uint8)
+    return Image.fromarray(coarse).resize((width, height), Image.Resampling.BICUBIC)
+
+
+def pictures(count, size=16):
+    return np.stack([picture(seed, size, size) for seed in range(count)])
+
+
+def save_pictures(folder, names, width=32, height=32):
+    for seed, name in enumerate(names):
+        path = folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        picture(seed, width, height).save(path)
+    return folder
+
+
+def small_encoder():
+    keras.utils.set_random_seed(0)
+    return keras.Sequential(
+        [
+            keras.Input((None, None, 3)),
+            keras.layers.Rescaling(1 / 255),
+            keras.layers.Conv2D(8, 3, 2, use_bias=False),
+            keras.layers.BatchNormalization(momentum=0.9),
+            keras.layers.ReLU(),
+            keras.layers.GlobalAveragePooling2D(),
+        ]
+    )
+
+
+def strategy_of(replicas):
+    if replicas == 1:
+        return tf.distribute.get_strategy()
+    return tf.distribute.MirroredStrategy([f"CPU:{number}" for number in range(replicas)])
+
+
+def step_logs(model, images, stop_after=None, callbacks=(), **fit):
+    """Train, and return each step's logs."""
+    seen = []
+
+    def note(batch, logs):
+        seen.append(dict(logs))
+        model.stop_training = model.stop_training or len(seen) == stop_after
+
+    model.fit(images, verbose=0, callbacks=[keras.callbacks.LambdaCallback(on_train_batch_end=note), *callbacks], **fit)
+    return seen
+
+
+def cosines(first, second):
+    return np.sum(first * second, axis=1) / np.linalg.norm(first, axis=1) / np.linalg.norm(second, axis=1)
+
+
+def start(module, *arguments, cwd=ROOT):
+    """Start a command as a user would: none of this process's TensorFlow settings are passed on."""
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("TF_")}
+    command = [sys.executable, "-m", module, *map(str, arguments)]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen(command, cwd=cwd, env=environment | {"PYTHONPATH": str(ROOT)}, **pipes)
+
+
+def run(module, *arguments, status=0, cwd=ROOT):
+    """Run a command to its end. Returns its output, or for a failure its one line of error."""
+    process = start(module, *arguments, cwd=cwd)
+    out, err = process.communicate()
+    assert process.returncode == status, out + err
+    noise = [line for line in err.splitlines() if line.strip() and "%|" not in line]
+    if status == 0:
+        assert not noise
+        return out
+    assert len(noise) == 1 and noise[0].startswith("Error: "), err
+    return noise[0]
+
+
+def assert_interfaces_agree(run_folder, data, scratch):
+    """`trainers.embed` on the images under `data`, against Keras, both SavedModel signatures and TFLite."""
+    run("trainers.embed", f"--run={run_folder}", f"--data={data}", f"--out={scratch}/embed.npz")
+    embedded = np.load(scratch / "embed.npz")
+    files = [str(data / path) for path in embedded["paths"]]
+    size = json.loads((run_folder / "config.json").read_text())["image_size"]
+    np.save(scratch / "pixels.npy", [decode(file, size) for file in files])
+    loader = [ROOT / "tests" / "session_loader.py", run_folder, scratch / "pixels.npy", scratch / "found.npz"]
+    subprocess.run([sys.executable, "-I", *loader, *files], check=True)
+
+    expected, found = embedded["embeddings"], np.load(scratch / "found.npz")
+    assert sorted(found) == ["keras", "pixels", "serving_default", "tflite"]
+    assert cosines(expected, np.roll(expected, len(expected) // 2, axis=0)).min() < 0.99, "all images look alike"
+    for name, embeddings in found.items():
+        assert embeddings.dtype == expected.dtype == np.float32
+        agreement = cosines(embeddings, expected)
+        assert agreement.min() >= 0.999, (name, files[agreement.argmin()], agreement.min())

@@ -1,0 +1,104 @@
+import colorsys
+import dataclasses
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from PIL import Image, ImageEnhance, ImageOps
+from scipy.ndimage import gaussian_filter
+
+from keras_ssl.methods import SimCLR
+from keras_ssl.views.augment import DRAWS_PER_VIEW, augment
+from keras_ssl.views.colour import random_colour
+from keras_ssl.views.geometry import blur_matrix, random_boxes
+from keras_ssl.views.presets import AUGMENTS, PRESETS, ViewSpec
+from tests.helpers import pictures, small_encoder
+
+GEOMETRY_ONLY = ViewSpec(area=(0.1, 1.0), jitter_probability=0, grey_probability=0)
+
+
+def draws(count, width=DRAWS_PER_VIEW):
+    return tf.constant(np.random.default_rng(0).random((count, width), "float32"))
+
+
+def recolour(image, spec, amount=1.0):
+    planes = np.asarray(image, "float32").reshape(1, -1, 3).transpose(0, 2, 1)
+    chosen = tf.constant([[0, 0, 0, amount, amount, amount, amount]], tf.float32)
+    return random_colour(tf.constant(planes), chosen, spec).numpy()[0].T.reshape(np.shape(image))
+
+
+def only(**changes):
+    return ViewSpec(**{"brightness": 0, "contrast": 0, "saturation": 0, "hue": 0, "grey_probability": 0} | changes)
+
+
+@pytest.mark.parametrize("size", [12, 48])
+def test_crop_resize_and_flip_match_pillow(size):
+    images = np.random.default_rng(1).integers(0, 256, (12, 30, 40, 3), np.uint8)
+    view = augment(tf.constant(images), GEOMETRY_ONLY, size, draws(12))
+    for image, pixels, (top, left, bottom, right) in zip(images, view.pixels, view.boxes.numpy(), strict=True):
+        box = (min(left, right), top, min(max(left, right), 40), min(bottom, 30))
+        expected = Image.fromarray(image).resize((size, size), Image.Resampling.BILINEAR, box)
+        np.testing.assert_allclose(pixels, ImageOps.mirror(expected) if left > right else expected, atol=1.1)
+
+
+def test_boxes_follow_the_spec():
+    top, left, bottom, right = random_boxes(draws(4000, 5), (0.2, 0.7), 0.25, 100, 100).numpy().T
+    tall, wide = bottom - top, abs(right - left)
+    assert np.percentile(tall * wide / 100**2, [0, 50, 100]) == pytest.approx([0.2, 0.45, 0.7], abs=0.01)
+    assert np.percentile(wide / tall, [0, 50, 100]) == pytest.approx([3 / 4, 1, 4 / 3], abs=0.01)
+    assert np.mean(left > right) == pytest.approx(0.25, abs=0.02)
+    assert np.min([top, left, right]) >= 0 and np.max([bottom, left, right]) <= 100
+
+
+@pytest.mark.parametrize("amount", [0.0, 1.0])
+@pytest.mark.parametrize(
+    ("name", "enhancer"),
+    [("brightness", ImageEnhance.Brightness), ("contrast", ImageEnhance.Contrast), ("saturation", ImageEnhance.Color)],
+)
+def test_jitter_matches_pillow(name, enhancer, amount):
+    image = Image.fromarray(pictures(1)[0])
+    expected = enhancer(image).enhance(1.4 if amount else 0.6)
+    np.testing.assert_allclose(recolour(image, only(**{name: 0.4}), amount), expected, atol=1.5)
+
+
+def test_grey_and_solarise_match_pillow():
+    image = Image.fromarray(pictures(1)[0])
+    np.testing.assert_allclose(recolour(image, only(grey_probability=1)), image.convert("L").convert("RGB"), atol=0.6)
+    np.testing.assert_allclose(recolour(image, only(solarize_probability=1)), ImageOps.solarize(image), atol=1e-3)
+
+
+def test_hue_turns_the_chroma_and_keeps_the_luma():
+    colour = (140, 110, 100)
+    before, after = colorsys.rgb_to_yiq(*colour), colorsys.rgb_to_yiq(*recolour([[colour]], only(hue=0.1))[0, 0])
+    assert after[0] == pytest.approx(before[0], abs=0.3)
+    assert complex(*after[1:]) / complex(*before[1:]) == pytest.approx(np.exp(0.2j * np.pi), abs=0.02)
+
+
+def test_blur_matches_scipy_away_from_the_edges():
+    signal = np.random.default_rng(0).random(40)
+    sharp, blurred = blur_matrix(tf.constant([0.0, 1.5]), 40).numpy() @ signal
+    np.testing.assert_allclose(sharp, signal, atol=1e-6)
+    np.testing.assert_allclose(blurred[8:-8], gaussian_filter(signal, 1.5)[8:-8], atol=1e-3)
+
+
+def test_blur_probability_smooths_the_view():
+    images = tf.constant(np.random.default_rng(0).integers(0, 256, (4, 224, 224, 3), np.uint8))
+    specs = (GEOMETRY_ONLY, dataclasses.replace(GEOMETRY_ONLY, blur_probability=1))
+    sharp, blurred = (np.abs(np.diff(augment(images, spec, 224, draws(4)).pixels, axis=1)).mean() for spec in specs)
+    assert blurred < 0.8 * sharp
+
+
+def test_views_differ_by_image_view_step_and_seed_and_repeat_otherwise():
+    def views(seed, step):
+        batch = {"image": tf.constant(pictures(1).repeat(4, axis=0)), "step": step, "view_size": 8}
+        return np.concatenate(SimCLR(small_encoder(), seed=seed).make_views(batch))
+
+    everything = np.concatenate([views(0, 0), views(0, 1), views(1, 0)])
+    assert len(np.unique(everything, axis=0)) == 24
+    np.testing.assert_array_equal(views(0, 1), everything[8:16])
+
+
+def test_text_is_never_mirrored():
+    for specs in PRESETS.values():
+        boxes = augment(tf.constant(pictures(64)), AUGMENTS["text"](specs[0]), 8, draws(64)).boxes.numpy()
+        assert (boxes[:, 1] < boxes[:, 3]).all()

@@ -1,0 +1,174 @@
+"""What a run does between steps: show progress, monitor, save checkpoints, and stop when told to."""
+
+import contextlib
+import signal
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from tqdm import tqdm
+
+from export.command import progress_bar, say
+from keras_ssl.evaluation.collapse import diagnose
+from keras_ssl.evaluation.embedding import Embedder
+from trainers.run_folder import RunFolder
+from trainers.scoring import Scorer, Scores
+
+COLLAPSE_ADVICE = (
+    "Try a lower --set learning_rate, a larger --batch_size or --method=simclr, and check that the images differ."
+)
+
+
+class Periodic(keras.callbacks.Callback):
+    """Calls `act` every so often and when training ends. A slow `act` is called less often."""
+
+    shortest_interval: float
+    share_of_time: float
+
+    def act(self) -> None:
+        raise NotImplementedError
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        self._due, self._acted_at = time.monotonic() + self.shortest_interval, self.model.clock.steps
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        started = time.monotonic()
+        if started >= self._due:
+            self.act()
+            took, self._acted_at = time.monotonic() - started, self.model.clock.steps
+            self._due = started + max(self.shortest_interval, took / self.share_of_time)
+
+    def on_train_end(self, logs: Any = None) -> None:
+        if self.model.clock.steps != self._acted_at:
+            self.act()
+
+
+class Checkpointer(Periodic):
+    shortest_interval, share_of_time = 30.0, 0.01
+
+    def __init__(self, folder: RunFolder) -> None:
+        super().__init__()
+        self.folder = folder
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        super().on_train_begin()
+        if not self.folder.checkpoints():
+            self.act()
+
+    def act(self) -> None:
+        # The last update can break the weights although its loss was finite.
+        if not all(np.isfinite(variable.numpy()).all() for variable in self.model.variables):
+            raise FloatingPointError(f"The weights are no longer finite at step {self.model.clock.steps}.")
+        with self.folder.new_checkpoint(self.model.clock.steps) as path:
+            self.model.save_weights(path)
+
+
+class Monitor(Periodic):
+    """Scores the encoder on validation data, and writes that to the terminal, `metrics.jsonl` and TensorBoard."""
+
+    shortest_interval, share_of_time = 10.0, 0.02
+
+    def __init__(self, folder: RunFolder, scorer: Scorer, embedder: Embedder, untrained: Scores) -> None:
+        super().__init__()
+        self.folder, self.scorer, self.embedder, self.untrained = folder, scorer, embedder, untrained
+        self._losses: list[float] = []
+        self._schedules: dict[str, float] = {}
+        self._has_warned = False
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        super().on_train_begin()
+        self.folder.rewind_log(self.model.clock.steps)
+        self._tensorboard = tf.summary.create_file_writer(str(self.folder.path / "tensorboard"))
+        if self.model.clock.steps == 0:
+            self._record(self.untrained, {})
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        self._losses.append(logs["step_loss"])
+        self._schedules = {name: value for name, value in logs.items() if not name.endswith("loss")}
+        super().on_train_batch_end(batch)
+
+    def act(self) -> None:
+        scores = self.scorer.score(self.embedder)
+        self._record(scores, {"loss": float(np.mean(self._losses))} | self._schedules)
+        self._losses = []
+        if not self._has_warned and (symptom := diagnose(scores.diversity, self.untrained.diversity)):
+            say(f"The encoder is collapsing: {symptom}. If it does not recover, stop it. {COLLAPSE_ADVICE}")
+            self._has_warned = True
+
+    def _record(self, scores: Scores, values: dict[str, float]) -> None:
+        clock = self.model.clock
+        values = (
+            values | scores.diversity._asdict() | ({} if scores.knn_top1 is None else {"knn_top1": scores.knn_top1})
+        )
+        self.folder.log({"step": clock.steps, "seconds": round(clock.seconds, 2), "progress": clock.progress} | values)
+        with self._tensorboard.as_default(clock.steps):
+            for name, value in values.items():
+                tf.summary.scalar(name, value)
+        self._tensorboard.flush()
+        loss = f"loss {values['loss']:6.3f}" if "loss" in values else "untrained  "
+        accuracy = "" if scores.knn_top1 is None else f"  validation kNN {scores.knn_top1:5.1%}"
+        spread, rank = scores.diversity
+        say(
+            f"{clock.progress:4.0%}  step {clock.steps:<6} {loss}{accuracy}  spread {spread:.2f}  effective rank {rank:.0f}"
+        )
+
+
+class ProgressBar(keras.callbacks.Callback):
+    _STEPS_TO_ESTIMATE = 10
+
+    def __init__(self, image_size: int) -> None:
+        super().__init__()
+        self.image_size = image_size
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        self._bar = progress_bar("Training", 1.0, bar_format="{desc} {percentage:3.0f}%|{bar}| {elapsed}{postfix}")
+        self._steps, self._work = 0, 0.0
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        clock = self.model.clock
+        self._steps += 1
+        if self._steps == 1:  # which was mostly tracing, and says nothing of the pace
+            self._start = clock.seconds
+            self._schedule = [_cost(self.model.view_size(self.image_size, done)) for done in np.linspace(0, 1, 101)]
+            return
+        self._work += _cost(logs["view_size"])
+        left = clock.remaining
+        if not clock.position.timed:
+            left *= np.mean(self._schedule[int(clock.progress * 100) :]) * (clock.seconds - self._start) / self._work
+        if self._steps == self._STEPS_TO_ESTIMATE:
+            say(f"Expect about {tqdm.format_interval(left)} more ({'h:' * (left >= 3600)}min:s).")
+        self._bar.set_postfix_str(f"{tqdm.format_interval(left)} left, loss {logs['step_loss']:.3f}", refresh=False)
+        self._bar.update(clock.progress - self._bar.n)
+
+    def close(self) -> None:
+        if hasattr(self, "_bar"):
+            self._bar.close()
+
+
+def _cost(view_size: int) -> float:
+    """A step's relative time. It grows more slowly than the area, since the heads and the optimiser cost the same."""
+    return view_size**1.5
+
+
+@contextlib.contextmanager
+def stopping_on_signals(model: keras.Model) -> Iterator[None]:
+    """Ctrl-C or SIGTERM ends training after the current step, so that it is saved. A second one acts at once."""
+    previous = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+
+    def restore() -> None:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+    def stop(*_: object) -> None:
+        model.stop_training = True
+        restore()
+
+    for number in previous:
+        signal.signal(number, stop)
+    try:
+        yield
+    finally:
+        restore()

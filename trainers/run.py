@@ -1,0 +1,112 @@
+"""Train an image encoder without labels, score it and export it. The same command again resumes.
+
+Examples:
+  python -m trainers.run --method=byol
+  python -m trainers.run --method=simclr --data=photos/ --minutes=10
+"""
+
+import math
+import os
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from absl import flags
+
+from export.command import import_tensorflow, run_command
+from keras_ssl.backbones import BACKBONES
+from keras_ssl.data.sources import DEMO, is_path, read_samples
+from keras_ssl.data.splits import by_split
+from keras_ssl.errors import InputError, unknown
+from keras_ssl.methods import REGISTRY
+from keras_ssl.views.presets import AUGMENTS
+from trainers.run_folder import RunFolder
+
+FLAGS = flags.FlagValues()
+_text, _whole = partial(flags.DEFINE_string, flag_values=FLAGS), partial(flags.DEFINE_integer, flag_values=FLAGS)
+
+# No flag has a default here: an unset one comes from the run being resumed, or else from `trainers.settings`.
+_text("method", None, " ".join(f"{name}: {entry.summary}." for name, entry in REGISTRY.items()))
+_text("data", None, "A folder of images, a CSV manifest or tfds:NAME. Default: the built-in digits.")
+_text("test_data", None, "Labelled images for the final score only. Default: the test part of --data.")
+_text("out", None, "The run folder. Default: runs/<method>-<data>.")
+_whole("epochs", None, "How long to train. Default: a number that suits the data.", lower_bound=1)
+flags.DEFINE_float("minutes", None, "How long to train, in place of --epochs.", flag_values=FLAGS)
+_text("backbone", None, f"{', '.join(BACKBONES)}. Default: resnet_mini on a CPU, resnet18 on a GPU.")
+_whole("image_size", None, "In pixels. Default: the images' own, up to 96 on a CPU and 224 on a GPU.", lower_bound=8)
+_whole("batch_size", None, "Images per step, over all replicas. Default: the recipe's.", lower_bound=2)
+_text("recipe", None, "fast (default) learns most in minutes to hours; paper has the published settings.")
+_text("augment", None, "natural (default), or text for characters and pages, which must not be mirrored.")
+flags.DEFINE_multi_string("set", [], "name=value, to change one option of the recipe. Repeatable.", flag_values=FLAGS)
+_text("strategy", None, "single, mirrored, or auto (default): mirrored where there are several GPUs.")
+_whole("replicas", None, "How many GPUs to mirror over, or logical CPUs where there is no GPU.", lower_bound=1)
+_text("precision", None, "float32, bfloat16, or auto (default): bfloat16 where the hardware has it.")
+_whole("seed", None, "Decides the first weights, the order and the views. Default: 0.", 0, 2**31 - 1)
+
+_CHOICES = {
+    "method": REGISTRY,
+    "backbone": BACKBONES,
+    "recipe": ("fast", "paper"),
+    "augment": AUGMENTS,
+    "strategy": ("auto", "single", "mirrored"),
+    "precision": ("auto", "float32", "bfloat16"),
+}
+
+
+def requested_settings() -> dict[str, Any]:
+    """The flags that were given, checked as far as is possible without TensorFlow."""
+    given = {name: value for name, value in FLAGS.flag_values_dict().items() if value is not None}
+    if empty := [name for name, value in given.items() if value == ""]:
+        raise InputError(f"--{empty[0]} is empty. Give it a value, or leave it out.")
+    for name, choices in _CHOICES.items():
+        if name in given and given[name] not in choices:
+            raise unknown(name, given[name], choices)
+    if "epochs" in given and "minutes" in given:
+        raise InputError("Give --epochs or --minutes, not both.")
+    if not 0 < given.get("minutes", 1) < math.inf:
+        raise InputError("--minutes must be above 0.")
+    for name in ("data", "test_data"):
+        if name in given and is_path(given[name]):
+            given[name] = os.path.abspath(os.path.expanduser(given[name]))
+    options = {"batch_size": given.pop("batch_size")} if "batch_size" in given else {}
+    for assignment in given.pop("set"):
+        name, equals, value = assignment.partition("=")
+        if not equals:
+            raise InputError(f"--set takes name=value, not '{assignment}'.")
+        options[name.strip()] = value
+    return given | {"options": options}
+
+
+def default_out(requested: dict[str, Any]) -> Path:
+    data = requested.get("data", DEMO)
+    if data == DEMO:
+        name = "demo"
+    elif is_path(data):
+        name = Path(data).name if os.path.isdir(data) else Path(data).stem
+    else:
+        name = data.removeprefix("tfds:").replace("/", "-").replace(":", "-")
+    return Path("runs", f"{requested.get('method')}-{name}")
+
+
+def main() -> None:
+    requested = requested_settings()
+    folder = RunFolder(Path(requested.pop("out", None) or default_out(requested)).expanduser())
+    stored = folder.read_config()
+    folder.require_same(stored, requested)
+    chosen = stored | requested
+    if "method" not in chosen:
+        raise InputError(f"Give --method, one of: {', '.join(REGISTRY)}. Start with byol.")
+
+    data, test_data = chosen.get("data", DEMO), chosen.get("test_data")
+    if any(source.startswith("tfds:") for source in (data, test_data or "")):
+        import_tensorflow()
+    parts = by_split(read_samples(data), read_samples(test_data) if test_data else ())
+
+    import_tensorflow()
+    from trainers.pretrain import pretrain
+
+    pretrain(folder, stored, requested, parts)
+
+
+if __name__ == "__main__":
+    run_command(main, FLAGS, __doc__)

@@ -1,0 +1,113 @@
+"""A run's folder: its settings, checkpoints, log and result."""
+
+import contextlib
+import importlib
+import itertools
+import json
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from keras_ssl.errors import InputError
+from keras_ssl.files import atomically
+
+FORMAT_VERSION = 1
+_FIXED_SETTINGS = ("method", "backbone", "image_size", "recipe", "augment", "seed")
+_PACKAGES = ("keras_ssl", "tensorflow", "keras", "numpy", "PIL")
+_CHECKPOINTS_KEPT = 2
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.metrics = path / "metrics.jsonl"
+
+    def read_config(self) -> dict[str, Any]:
+        """The stored settings, or nothing for a new run. A folder that holds anything else is refused."""
+        config = self.read_json("config.json")
+        if not isinstance(config, dict) or "format_version" not in config:
+            if self.path.is_file() or any(not entry.name.startswith(".") for entry in self.path.glob("*")):
+                raise InputError(f"{self.path} exists and is not a run folder. Use --out={self._free_path()}.")
+            return {}
+        if config["format_version"] > FORMAT_VERSION:
+            raise InputError(f"{self.path} was written by a newer keras-ssl. Upgrade to open it.")
+        return config
+
+    def write_config(self, settings: dict[str, Any]) -> None:
+        versions = {name: importlib.import_module(name).__version__ for name in _PACKAGES}
+        self.write_json("config.json", {"format_version": FORMAT_VERSION} | settings | {"versions": versions})
+
+    def require_same(self, stored: dict[str, Any], wanted: dict[str, Any], resolved: bool = False) -> None:
+        """Refuse to resume with other settings. The options and the images can be compared once `resolved`."""
+        if not stored:
+            return
+        pairs = {name: (stored[name], wanted.get(name, stored[name])) for name in _FIXED_SETTINGS}
+        if resolved:
+            pairs |= {name: (value, wanted["options"][name]) for name, value in stored["options"].items()}
+        differences = [f"{name} is {old} there and {new} here" for name, (old, new) in pairs.items() if old != new]
+        if resolved and stored["data_fingerprint"] != wanted["data_fingerprint"]:
+            differences.append(f"the training images in --data are not those that it read from {stored['data']}")
+        if differences:
+            raise InputError(
+                f"{self.path} holds a run with other settings: {'; '.join(differences)}. "
+                f"To start a new run, use --out={self._free_path()}."
+            )
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keeps a second process out, and clears away what a killed one left half written."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(self.path / ".lock")
+        try:
+            lock.acquire(timeout=0)
+        except filelock.Timeout:
+            raise InputError(
+                f"Another process is training in {self.path}. Wait for it, or use another --out."
+            ) from None
+        try:
+            for leftover in (self.path / "checkpoints").glob(".partial-*"):
+                shutil.rmtree(leftover)
+            yield
+        finally:
+            lock.release()
+
+    def checkpoints(self) -> list[Path]:
+        """Oldest first."""
+        return sorted((self.path / "checkpoints").glob("step-*.weights.h5"))
+
+    @contextlib.contextmanager
+    def new_checkpoint(self, step: int) -> Iterator[Path]:
+        """Yields the path to write to. Old checkpoints go only when the new one is whole."""
+        with atomically(self.path / "checkpoints" / f"step-{step:09}.weights.h5") as draft:
+            yield draft
+        for old in self.checkpoints()[:-_CHECKPOINTS_KEPT]:
+            old.unlink()
+
+    def log(self, record: dict[str, Any]) -> None:
+        with self.metrics.open("a") as file:
+            file.write(json.dumps(record) + "\n")
+
+    def rewind_log(self, step: int) -> None:
+        """Drop what a resumed run writes again: the records after `step`, and a last line that was cut short."""
+        lines = self.metrics.read_text().splitlines(keepends=True) if step and self.metrics.exists() else []
+        kept = [line for line in lines if line.endswith("\n") and json.loads(line)["step"] <= step]
+        with atomically(self.metrics) as draft:
+            draft.write_text("".join(kept))
+
+    def read_json(self, name: str) -> Any:
+        path = self.path / name
+        try:
+            return json.loads(path.read_bytes()) if path.is_file() else None
+        except ValueError as error:
+            raise InputError(f"{path} is not valid JSON ({error}). Repair it, or use another --out.") from None
+
+    def write_json(self, name: str, contents: dict[str, Any]) -> None:
+        with atomically(self.path / name) as draft:
+            draft.write_text(json.dumps(contents, indent=2) + "\n")
+
+    def _free_path(self) -> Path:
+        candidates = (Path(f"{self.path.resolve()}-{number}") for number in itertools.count(2))
+        return next(path for path in candidates if not path.exists())
