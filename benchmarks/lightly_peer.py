@@ -1,6 +1,6 @@
 """lightly's side of the race. It runs in its own environment, and imports nothing from this project.
 
-It trains on DATA/train for a given time, and writes the embeddings of DATA/train and DATA/test as `trainers.embed` does.
+It trains on DATA/train for a given time, then writes both parts' embeddings as `trainers.embed` does.
 """
 
 import argparse

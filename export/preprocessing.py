@@ -29,15 +29,28 @@ def decode_square(encoded: Tensor, size: int) -> Tensor:
         tf.io.is_jpeg(encoded),
         # The default method is faster and differs from every viewer's.
         lambda: tf.io.decode_jpeg(encoded, channels=3, dct_method="INTEGER_ACCURATE"),
-        lambda: _on_white(tf.io.decode_png(encoded, channels=4)),
+        lambda: _rgb_on_white(_decode_png(encoded)),
     )
     # The central square is the same whichever way up, so it is the small image that gets turned.
     return _upright(fit_square(pixels[None], size)[0], _exif_orientation(encoded))
 
 
-def _on_white(rgba: Tensor) -> Tensor:
-    values = tf.cast(rgba, tf.float32)
-    return tf.cast(tf.round(255 - (255 - values[..., :3]) * values[..., 3:] / 255), tf.uint8)
+def _decode_png(encoded: Tensor) -> Tensor:
+    """A transparent colour is honoured only when four channels are asked for, which ruins a PNG of under 8 bits."""
+    bit_depth = tf.io.decode_raw(encoded, tf.uint8, fixed_length=25)[24]
+    return tf.cond(bit_depth >= 8, lambda: tf.io.decode_png(encoded, 4), lambda: tf.io.decode_png(encoded, 0))
+
+
+def _rgb_on_white(pixels: Tensor) -> Tensor:
+    """From grey or RGB, with or without alpha."""
+    channels = tf.shape(pixels)[2]
+    colours = tf.gather(pixels, tf.where(channels < 3, [0, 0, 0], [0, 1, 2]), axis=2)
+
+    def blend() -> Tensor:
+        alpha = tf.cast(pixels[..., -1:], tf.float32) / 255
+        return tf.cast(tf.round(255 - (255 - tf.cast(colours, tf.float32)) * alpha), tf.uint8)
+
+    return tf.cond(tf.equal(channels % 2, 0), blend, lambda: colours)
 
 
 def _upright(square: Tensor, orientation: Tensor) -> Tensor:

@@ -1,3 +1,4 @@
+import functools
 import json
 import os
 import subprocess
@@ -46,9 +47,12 @@ def small_encoder():
     )
 
 
+@functools.cache
 def strategy_of(replicas):
     if replicas == 1:
         return tf.distribute.get_strategy()
+    # Strategies in one process number their collectives alike, and would take each other's for their own.
+    tf.distribute.MirroredStrategy._collective_key_base = 1000 * replicas
     return tf.distribute.MirroredStrategy([f"CPU:{number}" for number in range(replicas)])
 
 

@@ -1,6 +1,6 @@
 """Each method's loss in plain NumPy, written from its paper. A new method adds its own to `LOSSES`.
 
-`student` and `teacher` map a variable's path to its value. The encoder is `dense_encoder`.
+`student` and `teacher` map a variable's `layer/name` to its value. The encoder is `dense_encoder`.
 """
 
 import keras

@@ -39,6 +39,10 @@ def first_batch(model):
     return batch | {"step": 0, "progress": 0.0, "view_size": 16}
 
 
+def name_of(weight):
+    return "/".join(weight.path.split("/")[-2:])
+
+
 def teacher_pairs(model):
     return model.teacher.pairs() if hasattr(model, "teacher") else []
 
@@ -54,8 +58,8 @@ def test_loss_matches_numpy(name, recipe):
     random = np.random.default_rng(0)
     for weight in model.trainable_weights:  # so that the student is not its teacher, and no bias is zero
         weight.assign(weight.numpy() + random.normal(0, 0.1, weight.shape))
-    student = {weight.path: weight.numpy().astype("float64") for weight in model.trainable_weights}
-    teacher = {weight.path: average.numpy().astype("float64") for weight, average in teacher_pairs(model)}
+    student = {name_of(weight): weight.numpy().astype("float64") for weight in model.trainable_weights}
+    teacher = {name_of(weight): average.numpy().astype("float64") for weight, average in teacher_pairs(model)}
     views = [view.numpy().astype("float64") for view in model.make_views(first_batch(model))]
     expected = references.LOSSES[name](model, views, student, teacher)
 
@@ -101,7 +105,8 @@ def test_sgd_updates_agree_on_one_and_several_replicas(name, replicas):
         first, *others = mirrored.distribute_strategy.experimental_local_results(weight.value)
         assert len(others) == replicas - 1
         for other in others:
-            np.testing.assert_array_equal(first.numpy(), other.numpy(), err_msg=weight.path)
+            # Each replica computes the state for itself, and TensorFlow may round differently on each.
+            np.testing.assert_allclose(first, other, rtol=0, atol=0 if weight.trainable else 1e-6, err_msg=weight.path)
 
 
 @both_recipes

@@ -51,7 +51,8 @@ def test_a_test_folder_is_never_taken_for_a_class(tmp_path):
     [
         "path,label,group,split\nimg/a.png,007,p1,train\nimg/b.png,iyi huylu,p2,test\n",
         "\ufeff Path ;LABEL;Group;Split\r\nimg\\a.png;007;p1;\r\n;;;\r\n\r\nimg\\b.png; iyi huylu ;p2;Test\r\n",
-        "Biopsies, 2026\n\nnote\tsplit\tgroup\tlabel\tpath\nx\ttrain\tp1\t007\timg/a.png\n\ttest\tp2\tiyi huylu\timg/b.png",
+        "Biopsies, 2026\n\nnote\tsplit\tgroup\tlabel\tpath\n"
+        "x\ttrain\tp1\t007\timg/a.png\n\ttest\tp2\tiyi huylu\timg/b.png",
         'path,label,group,split,\nimg/a.png,"007",p1\n./img/a.png,007,p1\n"img/b.png",iyi huylu,p2,test,\n',
     ],
 )

@@ -47,6 +47,12 @@ def test_server_decodes_every_colour_mode_as_training_does(mode, file_type):
     assert_decoders_agree(image.convert(mode), file_type)
 
 
+@pytest.mark.parametrize("mode", ["L", "P", "RGB"])
+def test_server_honours_a_transparent_colour(mode):
+    image = picture(0, 4, 4).convert(mode).resize((24, 24), Image.Resampling.NEAREST)
+    assert_decoders_agree(image, "PNG", transparency=image.getpixel((0, 0)))
+
+
 @pytest.mark.parametrize(("size", "tolerance"), [((24, 24), 0), ((9, 14), 1), ((4000, 3000), 3)])
 def test_server_resizes_as_training_does(size, tolerance):
     assert_decoders_agree(picture(0, *size), "JPEG", tolerance)

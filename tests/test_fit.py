@@ -118,6 +118,18 @@ def test_a_given_optimiser_keeps_its_rate():
     assert {step["learning_rate"] for step in step_logs(model, IMAGES)} == {0.125}
 
 
+def test_byol_boosts_its_predictor_alone():
+    moved = []
+    for boost in (1, 3):
+        model = compiled(method=BYOL, predictor_boost=boost, warmup=0)
+        model.prepare(IMAGES.shape)
+        kernels = [head.trainable_weights[0] for head in (model.projector, model.predictor)]
+        before = [kernel.numpy() for kernel in kernels]
+        step_logs(model, IMAGES, stop_after=1)
+        moved.append([np.linalg.norm(kernel.numpy() - old) for kernel, old in zip(kernels, before, strict=True)])
+    assert np.divide(moved[1], moved[0]) == pytest.approx([1, 3], rel=1e-3)
+
+
 def test_batch_and_queue_shrink_to_the_data():
     model = compiled(method=MoCoV2, batch_size=128, norm_groups=2)
     with pytest.warns(UserWarning, match="Reduced (batch|queue)_size"):

@@ -110,10 +110,8 @@ class Monitor(Periodic):
         self._tensorboard.flush()
         loss = f"loss {values['loss']:6.3f}" if "loss" in values else "untrained  "
         accuracy = "" if scores.knn_top1 is None else f"  validation kNN {scores.knn_top1:5.1%}"
-        spread, rank = scores.diversity
-        say(
-            f"{clock.progress:4.0%}  step {clock.steps:<6} {loss}{accuracy}  spread {spread:.2f}  effective rank {rank:.0f}"
-        )
+        variety = "spread {:.2f}  effective rank {:.0f}".format(*scores.diversity)
+        say(f"{clock.progress:4.0%}  step {clock.steps:<6} {loss}{accuracy}  {variety}")
 
 
 class ProgressBar(keras.callbacks.Callback):

@@ -41,7 +41,8 @@ def main() -> None:
         raise InputError("Give --data, the images to embed.")
     samples = read_samples(data, folders_are_labels=False)
 
-    embedder, embeddings, paths, skipped = Embedder(encoder), [], [], {}
+    embedder, embeddings, paths = Embedder(encoder), [], []
+    skipped: dict[str, str] = {}
     with progress_bar("Embedding", len(samples)) as bar:
         for decoded in decode_all(samples, encoder.input_shape[1]):
             if decoded.samples:

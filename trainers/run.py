@@ -7,6 +7,7 @@ Examples:
 
 import math
 import os
+from collections.abc import Collection
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -43,7 +44,7 @@ _whole("replicas", None, "How many GPUs to mirror over, or logical CPUs where th
 _text("precision", None, "float32, bfloat16, or auto (default): bfloat16 where the hardware has it.")
 _whole("seed", None, "Decides the first weights, the order and the views. Default: 0.", 0, 2**31 - 1)
 
-_CHOICES = {
+_CHOICES: dict[str, Collection[str]] = {
     "method": REGISTRY,
     "backbone": BACKBONES,
     "recipe": ("fast", "paper"),

@@ -84,5 +84,9 @@ def resolve(chosen: dict[str, Any], images: int) -> Settings:
     if not epochs and not chosen["minutes"]:
         enough_steps = math.ceil(_FEWEST_STEPS / (images // recipe.batch_size))
         epochs = recipe.default_epochs or max(100 if has_gpu() else 10, enough_steps)
-    final = chosen | {"epochs": epochs, "batch_size": recipe.batch_size, "options": dataclasses.asdict(recipe)}
+    final: dict[str, Any] = chosen | {
+        "epochs": epochs,
+        "batch_size": recipe.batch_size,
+        "options": dataclasses.asdict(recipe),
+    }
     return Settings(**{field.name: final[field.name] for field in dataclasses.fields(Settings)})

@@ -55,7 +55,8 @@ def load_images(
 
 def _build(folder: Path, samples: Sequence[Sample], size: int, on_progress: Callable[[int], object]) -> None:
     folder.mkdir()
-    digest, skipped = hashlib.sha256(), {}
+    digest = hashlib.sha256()
+    skipped: dict[str, str] = {}
     with (folder / "pixels.uint8").open("wb") as file:
         for decoded in decode_all(samples, size):
             file.write(decoded.images.data)

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 import keras
-import tensorflow as tf
 from keras import ops
 
 from keras_ssl import replicas
@@ -13,7 +12,7 @@ from keras_ssl.errors import InputError, unknown
 from keras_ssl.training.learner import Batch, Learner
 from keras_ssl.training.recipe import Recipe
 from keras_ssl.typing import Shape, Tensor
-from keras_ssl.views.augment import DRAWS_PER_VIEW, augment
+from keras_ssl.views.augment import DRAWS_PER_VIEW, augment, uniform_draws
 from keras_ssl.views.presets import AUGMENTS, PRESETS
 
 Views = list[Tensor]
@@ -77,7 +76,7 @@ class Method(Learner):
         images, size = batch["image"], self._fixed_size() or batch["view_size"]
         specs = [AUGMENTS[self.augment](spec) for spec in PRESETS[self.recipe.views]]
         shape = (images.shape[0] * replicas.count(), len(specs), DRAWS_PER_VIEW)
-        draws = replicas.own_rows(tf.random.stateless_uniform(shape, [self.seed, batch["step"]], alg="philox"))
+        draws = replicas.own_rows(uniform_draws(shape, self.seed, batch["step"]))
         return [augment(images, spec, size, draws[:, number]).pixels for number, spec in enumerate(specs)]
 
     def forward(self, views: Views, *networks: keras.Model) -> list[Tensor]:

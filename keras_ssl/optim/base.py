@@ -14,7 +14,7 @@ class MomentumOptimizer(keras.optimizers.Optimizer):
 
     Args:
         decay_rate: the weight decay, which each subclass applies its own way. Keras' `weight_decay` is decoupled.
-        boosts: a factor on the learning rate of the variables whose path starts with a given name.
+        boosts: a factor on the learning rate of the variables whose path holds a given name.
     """
 
     def __init__(
@@ -32,7 +32,7 @@ class MomentumOptimizer(keras.optimizers.Optimizer):
         super().build(variables)
         self.velocities = self.add_optimizer_variables(variables, "velocity")
         self._factors = [
-            next((factor for name, factor in self.boosts.items() if variable.path.startswith(name)), 1.0)
+            next((factor for name, factor in self.boosts.items() if name in variable.path), 1.0)
             for variable in variables
         ]
 

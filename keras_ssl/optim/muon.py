@@ -31,7 +31,7 @@ class Muon(MomentumOptimizer):
 
     def build(self, variables: list[keras.Variable]) -> None:
         super().build(variables)
-        self.squares = [
+        self.squares: list[Any] = [
             self.add_variable_from_reference(variable, "square") if len(variable.shape) < 2 else None
             for variable in variables
         ]

@@ -79,6 +79,9 @@ class Learner(keras.Model):
         optimizer = {"optimizer": None} if self._follows_recipe else {}
         return super().get_compile_config() | {"precision": self.precision} | optimizer
 
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        self.compile(**keras.saving.deserialize_keras_object(config))
+
     def fit(
         self,
         x: Any,
@@ -163,9 +166,10 @@ class Learner(keras.Model):
             now = time.monotonic()
             self.clock.tick(now - self._last_tick)
             self._last_tick = now
-            self.stop_training = self.stop_training or self.clock.finished
+            if self.clock.finished:
+                self.stop_training = True
             self._epoch_losses.append(logs["step_loss"])
-            schedule = {"learning_rate": float(self.optimizer.learning_rate), "view_size": size}
+            schedule = {"learning_rate": float(tf.convert_to_tensor(self.optimizer.learning_rate)), "view_size": size}
             return {"loss": sum(self._epoch_losses) / len(self._epoch_losses)} | logs | schedule
 
         self.train_function = train_function

@@ -87,17 +87,8 @@ class Recipe:
         return OPTIMIZERS[self.optimizer](self.peak_learning_rate, self.weight_decay, boosts=self.boosts())
 
 
-# What most papers' ImageNet recipes share.
-PAPER: dict[str, Any] = {
-    "batch_size": 4096,
-    "optimizer": "lars",
-    "reference_batch": 256,
-    "warmup": 0.01,
-    "decay": "cosine",
-    "first_scale": 1.0,
-    "last_scale": 1.0,
-    "default_epochs": 1000,
-}
+# What the papers' recipes share.
+PAPER: dict[str, Any] = {"reference_batch": 256, "decay": "cosine", "first_scale": 1.0, "last_scale": 1.0}
 
 
 def _parse(name: str, value: Any, kind: Any) -> Any:

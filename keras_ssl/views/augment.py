@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import tensorflow as tf
 from keras import ops
 
 from keras_ssl.typing import Tensor
@@ -15,6 +16,12 @@ DRAWS_PER_VIEW = 14
 class View(NamedTuple):
     pixels: Tensor  # float32 [batch, size, size, 3] in 0-255
     boxes: Tensor  # [batch, 4]: where in its image each view was cut; see `random_boxes`
+
+
+def uniform_draws(shape: tuple[int, ...], seed: int, step: int | Tensor) -> Tensor:
+    """Uniform on [0, 1), and a function of the arguments alone. XLA draws the same integers but other floats."""
+    bits = tf.random.stateless_uniform(shape, [seed, step], None, None, tf.uint32, alg="philox")
+    return tf.cast(tf.bitwise.right_shift(bits, 8), tf.float32) / 2**24
 
 
 def augment(images: Tensor, spec: ViewSpec, size: int | Tensor, draws: Tensor) -> View:

@@ -46,7 +46,11 @@ class MoCoV2(Method):
     recipes = {
         "fast": MoCoRecipe(),
         "paper": MoCoRecipe(
-            **PAPER | {"optimizer": "sgd", "batch_size": 256, "warmup": 0.0, "default_epochs": 200},
+            **PAPER,
+            optimizer="sgd",
+            batch_size=256,
+            warmup=0.0,
+            default_epochs=200,
             learning_rate=0.03,
             weight_decay=1e-4,
             views="moco_v2",

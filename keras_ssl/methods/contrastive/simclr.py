@@ -26,7 +26,16 @@ class SimCLR(Method):
     recipes = {
         "fast": SimCLRRecipe(),
         "paper": SimCLRRecipe(
-            **PAPER, learning_rate=0.3, weight_decay=1e-6, views="simclr", hidden_width=2048, temperature=0.1
+            **PAPER,
+            optimizer="lars",
+            batch_size=4096,
+            warmup=0.01,
+            default_epochs=1000,
+            learning_rate=0.3,
+            weight_decay=1e-6,
+            views="simclr",
+            hidden_width=2048,
+            temperature=0.1,
         ),
     }
 

@@ -32,6 +32,10 @@ class BYOL(Method):
         "fast": BYOLRecipe(),
         "paper": BYOLRecipe(
             **PAPER,
+            optimizer="lars",
+            batch_size=4096,
+            warmup=0.01,
+            default_epochs=1000,
             learning_rate=0.2,
             weight_decay=1.5e-6,
             views="byol",
