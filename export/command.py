@@ -45,10 +45,18 @@ def say(message: str) -> None:
 
 
 def progress_bar(title: str, total: float, **options: Any) -> tqdm:
-    """A bar with the time left. In a log file it is drawn rarely, and for a short job not at all."""
-    pace = {"delay": 0.5, "mininterval": 0.2} if sys.stderr.isatty() else {"delay": 15, "mininterval": 15}
-    defaults = {"unit": " images", "leave": False, "dynamic_ncols": True, "maxinterval": 60}
-    return tqdm(desc=title, total=total, **pace | defaults | options)
+    """A bar with the time left. A log file gets it as a line every 15 seconds, and not at all for a short job."""
+    if sys.stderr.isatty():
+        options |= {"delay": 0.5, "dynamic_ncols": True}
+    else:
+        options |= {"delay": 15, "mininterval": 15, "maxinterval": 60, "file": _WholeLines(), "ncols": 90}
+    return tqdm(desc=title, total=total, unit=" images", leave=False, miniters=0, **options)
+
+
+class _WholeLines:
+    def write(self, text: str) -> None:
+        if text.strip():
+            print(text.strip(), file=sys.stderr)
 
 
 def import_tensorflow() -> None:

@@ -82,7 +82,7 @@ def test_a_run_extends_on_two_replicas_past_a_damaged_checkpoint(copied):
     assert read_json(copied / "result.json")["steps"] == 33
     assert read_json(copied / "config.json")["strategy"] == "mirrored"
     assert sorted(path.name for path in (copied / "saved_model").iterdir()) == ["1", "2"]
-    assert [path.name[5:14] for path in sorted((copied / "checkpoints").iterdir())] == ["000000030", "000000033"]
+    assert [path.name[5:14] for path in sorted(copied.glob("checkpoints/*.h5"))] == ["000000030", "000000033"]
 
 
 @pytest.mark.parametrize(

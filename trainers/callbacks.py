@@ -69,7 +69,7 @@ class Checkpointer(Periodic):
 class Monitor(Periodic):
     """Scores the encoder on validation data, and writes that to the terminal, `metrics.jsonl` and TensorBoard."""
 
-    shortest_interval, share_of_time = 10.0, 0.02
+    shortest_interval, share_of_time = 10.0, 0.03
 
     def __init__(self, folder: RunFolder, scorer: Scorer, embedder: Embedder, untrained: Scores) -> None:
         super().__init__()
@@ -94,6 +94,7 @@ class Monitor(Periodic):
         scores = self.scorer.score(self.embedder)
         self._record(scores, {"loss": float(np.mean(self._losses))} | self._schedules)
         self._losses = []
+        self.shortest_interval = float(np.clip(self.model.clock.seconds / 20, 10, 300))  # a long run's log stays short
         if not self._has_warned and (symptom := diagnose(scores.diversity, self.untrained.diversity)):
             say(f"The encoder is collapsing: {symptom}. If it does not recover, stop it. {COLLAPSE_ADVICE}")
             self._has_warned = True
@@ -137,13 +138,19 @@ class ProgressBar(keras.callbacks.Callback):
         if not clock.position.timed:
             left *= np.mean(self._schedule[int(clock.progress * 100) :]) * (clock.seconds - self._start) / self._work
         if self._steps == self._STEPS_TO_ESTIMATE:
-            say(f"Expect about {tqdm.format_interval(left)} more ({'h:' * (left >= 3600)}min:s).")
+            say(f"Expect about {_in_words(left)} of training.")
         self._bar.set_postfix_str(f"{tqdm.format_interval(left)} left, loss {logs['step_loss']:.3f}", refresh=False)
         self._bar.update(clock.progress - self._bar.n)
 
     def close(self) -> None:
         if hasattr(self, "_bar"):
             self._bar.close()
+
+
+def _in_words(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.0f} seconds"
+    return f"{seconds / 60:.0f} minutes" if seconds < 7200 else f"{seconds / 3600:.1f} hours"
 
 
 def _cost(view_size: int) -> float:

@@ -108,12 +108,15 @@ def _new_encoder(settings: Settings) -> keras.Model:
 
 def _restore(model: Method, folder: RunFolder) -> None:
     checkpoints = folder.checkpoints()
-    for path in reversed(checkpoints):
+    for number, path in reversed(list(enumerate(checkpoints))):
         try:
             model.load_weights(path)
         except (OSError, ValueError, KeyError):
             say(f"{path} is damaged, and is passed over.")
             continue
+        # Set aside, or they would count among the newest and push good ones out.
+        for damaged in checkpoints[number + 1 :]:
+            damaged.replace(damaged.with_suffix(".damaged"))
         say(f"Resuming {folder.path} from step {model.clock.steps}.")
         return
     if checkpoints or folder.read_json("result.json"):
@@ -124,4 +127,4 @@ def _affordable(scorer: Scorer, encoder: keras.Model, image_size: int) -> Scorer
     """A sample that takes about a second, and is the same each time, so that the scores of a run can be compared."""
     cost = encoder.count_params() / 2e6 * max(image_size / 96, 1) ** 2
     share = 1.0 if has_gpu() else min(max(1 / cost, 0.1), 1.0)
-    return scorer.limited(sample=500 * share, bank=2000 * share, queries=1000 * share)
+    return scorer.limited(sample=300 * share, bank=1500 * share, queries=700 * share)
