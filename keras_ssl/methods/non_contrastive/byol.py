@@ -17,10 +17,14 @@ class BYOLRecipe(Recipe):
     output_width: int = 128
     momentum: float = 0.8
     final_momentum: float = 0.95
-    predictor_boost: float = 4.0  # a predictor that keeps up with its target spreads the embeddings sooner
+    # In a short run a quick projector settles on a few easy features, such as colour, and the encoder learns little
+    # else. A slow, normalised projector and a quick predictor keep the targets varied.
+    output_norm: bool = True
+    projector_boost: float = 0.05
+    predictor_boost: float = 4.0
 
     def boosts(self) -> dict[str, float]:
-        return {"predictor": self.predictor_boost}
+        return {"projector": self.projector_boost, "predictor": self.predictor_boost}
 
 
 @keras.saving.register_keras_serializable("keras_ssl")
@@ -43,6 +47,8 @@ class BYOL(Method):
             output_width=256,
             momentum=0.996,
             final_momentum=1.0,
+            output_norm=False,
+            projector_boost=1.0,
             predictor_boost=1.0,
         ),
     }
@@ -50,7 +56,7 @@ class BYOL(Method):
     def build_heads(self, features: int) -> None:
         recipe = self.recipe
         widths = [recipe.hidden_width, recipe.output_width]
-        self.projector = mlp(features, widths, "projector")
+        self.projector = mlp(features, widths, "projector", output_norm=recipe.output_norm)
         self.predictor = mlp(recipe.output_width, widths, "predictor")
         self.teacher = Teacher(
             self.encoder, self.projector, momentum=recipe.momentum, final_momentum=recipe.final_momentum
