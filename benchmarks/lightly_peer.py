@@ -7,6 +7,7 @@ import argparse
 import copy
 import itertools
 import json
+import os
 import time
 from pathlib import Path
 from typing import Any
@@ -61,12 +62,12 @@ class BYOL(nn.Module):
         self.teacher = copy.deepcopy(self.student)
         deactivate_requires_grad(self.teacher)
         self.criterion = NegativeCosineSimilarity()
-        self.momentum = 0.95 if tuned else 0.996
+        self.momenta = (0.95, 0.95) if tuned else (0.996, 1.0)
         options = {"input_size": size, "gaussian_blur": 0.0} | ({"min_scale": 0.25} if tuned else {})
         self.transform = BYOLTransform(BYOLView1Transform(**options), BYOLView2Transform(**options))
 
     def forward(self, first: torch.Tensor, second: torch.Tensor, progress: float) -> torch.Tensor:
-        update_momentum(self.student, self.teacher, cosine_schedule(int(progress * 1000), 1001, self.momentum, 1))
+        update_momentum(self.student, self.teacher, cosine_schedule(int(progress * 1000), 1001, *self.momenta))
         pairs = ((first, second), (second, first))
         return (
             sum(self.criterion(self.predictor(self.student(a)).float(), self.teacher(b).float()) for a, b in pairs) / 2
@@ -77,17 +78,15 @@ def load_square(path: str, size: int) -> Image.Image:
     return transforms.CenterCrop(size)(transforms.Resize(size)(default_loader(path)))
 
 
-def train(model: Any, folder: Path, size: int, seconds: float, tuned: bool) -> dict[str, float]:
-    images = ImageFolder(folder, model.transform)
+def train(model: Any, images: ImageFolder, seconds: float, tuned: bool, workers: int) -> dict[str, float]:
     if tuned:
-        images.loader = {path: load_square(path, size) for path, _ in images.samples}.__getitem__
         model.to(memory_format=torch.channels_last)
         optimizer = torch.optim.AdamW(model.parameters(), 0.003, weight_decay=0.05, fused=True)
-        loading = {"batch_size": 128, "num_workers": ARGUMENTS.workers, "persistent_workers": ARGUMENTS.workers > 0}
+        loading = {"batch_size": 128, "persistent_workers": workers > 0}
     else:
         optimizer = torch.optim.SGD(model.parameters(), 0.06)
-        loading = {"batch_size": 256, "num_workers": 8}
-    loader = torch.utils.data.DataLoader(images, shuffle=True, drop_last=True, **loading)
+        loading = {"batch_size": 256}
+    loader = torch.utils.data.DataLoader(images, shuffle=True, drop_last=True, num_workers=workers, **loading)
 
     started, seen = time.monotonic(), 0
     for views, _ in itertools.chain.from_iterable(itertools.repeat(loader)):
@@ -104,7 +103,14 @@ def train(model: Any, folder: Path, size: int, seconds: float, tuned: bool) -> d
         optimizer.zero_grad()
         seen += len(views[0])
     elapsed = time.monotonic() - started
-    return {"train_seconds": elapsed, "images_per_second": seen / elapsed}
+    return {"train_seconds": elapsed, "images_per_second": seen / elapsed, "loader_workers": workers}
+
+
+def fastest_workers(model: Any, images: ImageFolder) -> int:
+    """Tried on copies of the model, off the clock. The first try only warms up."""
+    counts = (0, *sorted({0, 1, os.cpu_count() or 1}))
+    speeds = {count: train(copy.deepcopy(model), images, 6, True, count)["images_per_second"] for count in counts}
+    return max(speeds, key=speeds.__getitem__)
 
 
 @torch.inference_mode()
@@ -121,8 +127,11 @@ def main() -> None:
     torch.manual_seed(ARGUMENTS.seed)
     size, tuned, out = ARGUMENTS.image_size, ARGUMENTS.setup == "tuned", ARGUMENTS.out
     backbone = resnet_mini(size)
-    model = {"simclr": SimCLR, "byol": BYOL}[ARGUMENTS.method](backbone, size, tuned)
-    result = train(model, ARGUMENTS.data / "train", size, 60 * ARGUMENTS.minutes, tuned)
+    model: Any = {"simclr": SimCLR, "byol": BYOL}[ARGUMENTS.method](backbone, size, tuned)
+    images = ImageFolder(ARGUMENTS.data / "train", model.transform)
+    if tuned:
+        images.loader = {path: load_square(path, size) for path, _ in images.samples}.__getitem__
+    result = train(model, images, 60 * ARGUMENTS.minutes, tuned, fastest_workers(model, images) if tuned else 8)
     out.mkdir(parents=True)
     for part in ("train", "test"):
         write_embeddings(backbone, ARGUMENTS.data / part, size, out / f"{part}.npz")
@@ -135,7 +144,6 @@ if __name__ == "__main__":
     parser.add_argument("--method", choices=("simclr", "byol"), required=True)
     parser.add_argument("--setup", choices=("documented", "tuned"), required=True)
     parser.add_argument("--precision", choices=("float32", "bfloat16"), required=True, help="of the tuned set-up")
-    parser.add_argument("--workers", type=int, default=0, help="of the tuned set-up's loader")
     for name, kind in (("data", Path), ("out", Path), ("minutes", float), ("image_size", int), ("seed", int)):
         parser.add_argument(f"--{name}", type=kind, required=True)
     ARGUMENTS = parser.parse_args()

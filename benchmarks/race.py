@@ -8,6 +8,7 @@ DATA holds train/ and test/ with a folder per class. Leave the machine idle. Lin
 
 import json
 import math
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -45,6 +46,14 @@ def peer_python() -> Path:
         subprocess.run([sys.executable, "-m", "venv", FLAGS.peer_environment], check=True)
     subprocess.run([python, "-m", "pip", "install", "-q", "-r", HERE / "lightly-requirements.txt"], check=True)
     return python
+
+
+def our_weights_and_precision(image_size: int) -> tuple[int, str]:
+    import_tensorflow()
+    from keras_ssl.training.tuning import resolve_precision
+
+    weights = backbones.create("resnet_mini", image_size).trainable_weights
+    return sum(math.prod(weight.shape) for weight in weights), resolve_precision("auto")
 
 
 def run_logged(command: list[Any], log: Path) -> dict[str, float]:
@@ -89,12 +98,11 @@ def main() -> None:
         raise InputError("Give --data, a folder that holds train/ and test/.")
     if Path(FLAGS.out).exists():
         raise InputError(f"{FLAGS.out} exists. Give a new --out, so that every figure comes from one sitting.")
-    import_tensorflow()
-    from keras_ssl.training.tuning import resolve_precision
-
-    weights = sum(math.prod(w.shape) for w in backbones.create("resnet_mini", FLAGS.image_size).trainable_weights)
+    # In another process: a child's peak memory starts from its parent's.
+    with multiprocessing.Pool(1) as pool:
+        weights, precision = pool.apply(our_weights_and_precision, (FLAGS.image_size,))
     ours = [sys.executable, "-m", "trainers.run", "--backbone=resnet_mini"]
-    peer = FLAGS.peers and [peer_python(), HERE / "lightly_peer.py", f"--precision={resolve_precision('auto')}"]
+    peer = FLAGS.peers and [peer_python(), HERE / "lightly_peer.py", f"--precision={precision}"]
     Path(FLAGS.out).mkdir(parents=True)
 
     say("| Method | Side | Training, s | kNN | Images/s | Whole command, s | Peak memory, GB |\n|" + "---|" * 7)

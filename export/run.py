@@ -22,17 +22,17 @@ flags.DEFINE_string(
 )
 
 
-def export_run(run: Path, out: Path, formats: Sequence[str] = FORMATS) -> list[Path]:
+def export_run(run: Path, out: Path, formats: Sequence[str] = FORMATS) -> dict[str, Path]:
     """Export the run's `encoder.keras`, and return what was written."""
     from export.keras_file import load_encoder
     from export.saved_model import export_saved_model
     from export.tflite import export_tflite
 
-    encoder, written = load_encoder(run), []
+    encoder, written = load_encoder(run), {}
     if "saved_model" in formats:
-        written.append(export_saved_model(encoder, out / "saved_model"))
+        written["saved_model"] = export_saved_model(encoder, out / "saved_model")
     if "tflite" in formats:
-        written.append(export_tflite(encoder, out / "encoder.tflite"))
+        written["tflite"] = export_tflite(encoder, out / "encoder.tflite")
     return written
 
 
@@ -40,7 +40,8 @@ def main() -> None:
     if not FLAGS.run:
         raise InputError("Give --run, the folder of a finished training run.")
     import_tensorflow()
-    for path in export_run(Path(FLAGS.run), Path(FLAGS.out or FLAGS.run), [FLAGS.format] if FLAGS.format else FORMATS):
+    run, out = Path(FLAGS.run).expanduser(), Path(FLAGS.out or FLAGS.run).expanduser()
+    for path in export_run(run, out, [FLAGS.format] if FLAGS.format else FORMATS).values():
         say(f"Wrote {path}, and checked it against the Keras encoder.")
 
 

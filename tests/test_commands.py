@@ -145,7 +145,14 @@ def test_a_collapse_is_named_and_the_run_still_ends_well(photos, tmp_path):
     options = ("--set=optimizer=sgd", "--set=learning_rate=0.1", "--set=weight_decay=2", "--epochs=60")
     output = run("trainers.run", "--method=byol", f"--data={photos}", f"--out={tmp_path}", *options, *SMALL)
     assert "The encoder collapsed" in output and "Try " in output
-    assert read_json(tmp_path / "result.json")["collapsed"] is True
+    result = read_json(tmp_path / "result.json")
+    assert result["collapsed"] is True
+
+    # Had the first part been healthy, a collapsed extension must not replace its exports.
+    (tmp_path / "result.json").write_text(json.dumps(result | {"collapsed": False}))
+    before = (tmp_path / "encoder.keras").read_bytes()
+    assert "remain those of step 180" in run("trainers.run", f"--out={tmp_path}", "--epochs=70")
+    assert (tmp_path / "encoder.keras").read_bytes() == before and not (tmp_path / "saved_model" / "2").exists()
 
 
 @pytest.mark.parametrize(

@@ -27,6 +27,10 @@ def read(path):
         {"cat/a.png": ("train", "cat"), "dog/2020/b.png": ("train", "dog"), "loose.png": ("train", "")},
         {"car/a.png": ("train", "car"), "train/b.png": ("train", "train"), "unlabelled/c.png": ("train", "")},
         {"Train/cat/a.png": ("train", "cat"), "valid/cat/b.png": ("val", "cat"), "test/c.png": ("test", "")},
+        {"download/seg_train/cat/a.png": ("train", "cat"), "download/seg_test/dog/b.png": ("test", "dog")},
+        {"train/a.png": ("train", ""), "test1/b.png": ("test", ""), "eval/c.png": ("val", "")},
+        {"cat/train/a.png": ("train", "cat"), "cat/test/b.png": ("test", "cat"), "dog/train/c.png": ("train", "dog")},
+        {f"{name}/a.png": ("train", name) for name in ("bullet_train", "test_tube", "cat")},
         {"train/cat/a.png": ("train", "cat"), "unlabeled/0/b.png": ("train", ""), "test/cat/c.png": ("test", "cat")},
     ],
 )

@@ -88,7 +88,7 @@ def test_schedules_span_the_run():
     assert [step["teacher_momentum"] for step in logs] == pytest.approx(expected)
 
 
-def test_a_finished_run_extends_with_a_new_schedule_at_the_last_size():
+def test_a_finished_run_extends_with_a_new_schedule_at_full_size():
     model = compiled(first_scale=0.5, last_scale=0.75)
     first = step_logs(model, IMAGES, epochs=2)
     assert step_logs(model, IMAGES, epochs=2, resume=True) == []
@@ -96,7 +96,7 @@ def test_a_finished_run_extends_with_a_new_schedule_at_the_last_size():
         model.fit(IMAGES, epochs=1, resume=True)
     more = step_logs(model, IMAGES, epochs=4, resume=True)
     assert [step["learning_rate"] for step in more] == [step["learning_rate"] for step in first]
-    assert {step["view_size"] for step in more} == {24}
+    assert {step["view_size"] for step in more} == {32}
 
 
 def test_an_unfinished_run_stretches_its_schedule_without_a_jump():
@@ -118,7 +118,15 @@ def test_a_given_optimiser_keeps_its_rate():
     assert {step["learning_rate"] for step in step_logs(model, IMAGES)} == {0.125}
 
 
-def test_byol_boosts_its_predictor_alone():
+def test_a_callback_may_schedule_a_given_optimiser_and_is_never_overruled_in_silence():
+    model, halving = compiled(), [keras.callbacks.LearningRateScheduler(lambda epoch: 0.5 ** (epoch + 3))]
+    with pytest.raises(InputError, match="Give compile an optimizer"):
+        step_logs(model, IMAGES, epochs=2, callbacks=halving)
+    model.compile("sgd")
+    assert {step["learning_rate"] for step in step_logs(model, IMAGES, epochs=2, callbacks=halving)} == {1 / 8, 1 / 16}
+
+
+def test_byol_boost_reaches_its_predictor_alone():
     moved = []
     for boost in (1, 3):
         model = compiled(method=BYOL, predictor_boost=boost, warmup=0)

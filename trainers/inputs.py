@@ -19,6 +19,10 @@ def load_parts(parts: dict[str, list[Sample]], size: int, data: str) -> dict[str
     return loaded
 
 
+def skipped_in(parts: dict[str, Images]) -> dict[str, str]:
+    return {name: reason for images in parts.values() for name, reason in images.skipped.items()}
+
+
 def report_skipped(skipped: dict[str, str], full_list: str) -> None:
     """Count and name the unreadable images. `full_list` says where the names that do not fit can be found."""
     if skipped:

@@ -16,8 +16,7 @@ from absl import flags
 
 from export.command import import_tensorflow, run_command
 from keras_ssl.backbones import BACKBONES
-from keras_ssl.data.sources import DEMO, is_path, read_samples
-from keras_ssl.data.splits import by_split
+from keras_ssl.data.sources import DEMO, is_path
 from keras_ssl.errors import InputError, unknown
 from keras_ssl.methods import REGISTRY
 from keras_ssl.views.presets import AUGMENTS
@@ -94,19 +93,13 @@ def main() -> None:
     folder = RunFolder(Path(requested.pop("out", None) or default_out(requested)).expanduser())
     stored = folder.read_config()
     folder.require_same(stored, requested)
-    chosen = stored | requested
-    if "method" not in chosen:
+    if "method" not in stored | requested:
         raise InputError(f"Give --method, one of: {', '.join(REGISTRY)}. Start with byol.")
-
-    data, test_data = chosen.get("data", DEMO), chosen.get("test_data")
-    if any(source.startswith("tfds:") for source in (data, test_data or "")):
-        import_tensorflow()
-    parts = by_split(read_samples(data), read_samples(test_data) if test_data else ())
 
     import_tensorflow()
     from trainers.pretrain import pretrain
 
-    pretrain(folder, stored, requested, parts)
+    pretrain(folder, stored, requested)
 
 
 if __name__ == "__main__":

@@ -45,6 +45,8 @@ class RunFolder:
         if not stored:
             return
         pairs = {name: (stored[name], wanted.get(name, stored[name])) for name in _FIXED_SETTINGS}
+        if stored["test_data"] and Path(stored["test_data"]).exists():  # it may be added later, or moved
+            pairs["test_data"] = (stored["test_data"], wanted.get("test_data", stored["test_data"]))
         if resolved:
             pairs |= {name: (value, wanted["options"][name]) for name, value in stored["options"].items()}
         differences = [f"{name} is {old} there and {new} here" for name, (old, new) in pairs.items() if old != new]

@@ -49,8 +49,8 @@ class Settings:
         )
 
 
-def choose(stored: dict[str, Any], requested: dict[str, Any], train: list[Sample]) -> dict[str, Any]:
-    """Every setting that can be chosen before the images are decoded."""
+def choose(stored: dict[str, Any], requested: dict[str, Any]) -> dict[str, Any]:
+    """Every setting that can be chosen before the data is read."""
     # Each of these pairs is one choice: giving either flag drops both stored values.
     for pair in ({"epochs", "minutes"}, {"strategy", "replicas"}):
         if pair & set(requested):
@@ -60,10 +60,12 @@ def choose(stored: dict[str, Any], requested: dict[str, Any], train: list[Sample
     chosen["options"] = stored.get("options", {}) | requested["options"]
     chosen.setdefault("augment", "text" if chosen["data"] == DEMO else "natural")
     chosen.setdefault("backbone", "resnet18" if has_gpu() else "resnet_mini")
-    if "image_size" not in chosen:
-        largest = 224 if has_gpu() else 96
-        chosen["image_size"] = min(max(typical_side(train) or largest, 16), largest)
     return chosen
+
+
+def default_image_size(train: list[Sample]) -> int:
+    largest = 224 if has_gpu() else 96
+    return min(max(typical_side(train) or largest, 16), largest)
 
 
 def recipe_for(chosen: dict[str, Any]) -> Recipe:

@@ -51,7 +51,10 @@ def require_mostly_readable(skipped: dict[str, str], total: int) -> None:
     """A few bad files are normal. When most are bad, the cause is more likely a wrong path or format."""
     if len(skipped) > total / 2:
         name, reason = next(iter(skipped.items()))
-        raise InputError(f"{len(skipped)} of {total} images cannot be read. The first is {name}: {reason}.")
+        raise InputError(
+            f"{len(skipped)} of {total} images cannot be read. The first is {name}: {reason}. "
+            "Correct the paths, or convert or remove such files."
+        )
 
 
 def typical_side(samples: Sequence[Sample]) -> int | None:

@@ -1,6 +1,9 @@
 """Image folders: flat, one folder per class, or train/, val/ and test/ of either."""
 
+import functools
 import os
+import re
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -24,23 +27,47 @@ def list_folder(root: Path) -> list[Sample]:
 def read_folder(root: Path) -> list[Sample]:
     """Every image below `root`, with the split and the label that its folders give it."""
     samples = list_folder(root)
-    top_folders = {sample.name.split("/")[0] for sample in samples if "/" in sample.name}
-    parts = {folder for folder in top_folders if folder.lower() in SPLIT_NAMES}
-    if others := sorted(top_folders - parts):
-        if held_out := sorted(folder for folder in parts if SPLIT_NAMES[folder.lower()] != "train"):
-            raise InputError(
-                f"{root} has both {held_out[0]}/ and {others[0]}/, so its folders could be classes or parts. Put the "
-                "classes under train/, or name the parts with --data and --test_data."
-            )
-        parts = set()  # beside car/ and bus/, train/ is a class
+    paths = [tuple(sample.name.split("/")[:-1]) for sample in samples]
+    children = defaultdict(set)
+    for folders in set(paths):
+        for depth, folder in enumerate(folders):
+            children[folders[:depth]].add(folder)
+    # A folder that holds everything, as an unpacked archive does, is not a class.
+    wrappers = len(os.path.commonprefix(paths))
+    parts_in = functools.cache(lambda parent: _parts_among(children[parent], root.joinpath(*parent)))
 
-    def place(sample: Sample) -> Sample:
-        folders = sample.name.split("/")[:-1]
-        is_unlabelled = any(folder.lower() in _NO_LABEL for folder in folders[:2])
-        split = SPLIT_NAMES[folders.pop(0).lower()] if folders and folders[0] in parts else "train"
-        return sample._replace(split=split, label="" if is_unlabelled or not folders else folders[0])
+    @functools.cache
+    def place(folders: tuple[str, ...]) -> dict[str, str]:
+        split, classes = "train", folders[wrappers:]
+        for depth, folder in enumerate(folders):
+            if folder in parts_in(folders[:depth]):
+                split = parts_in(folders[:depth])[folder]
+                classes = folders[wrappers:depth] + folders[max(depth + 1, wrappers) :]
+                break
+        is_unlabelled = not classes or any(folder.lower() in _NO_LABEL for folder in folders)
+        return {"split": split, "label": "" if is_unlabelled else classes[0]}
 
-    return [place(sample) for sample in samples]
+    return [sample._replace(**place(folders)) for sample, folders in zip(samples, paths, strict=True)]
+
+
+def _parts_among(siblings: set[str], parent: Path) -> dict[str, str]:
+    """The split of each of these folders if they are the parts of a data set, and nothing if they are classes."""
+    splits = {}
+    for folder in siblings:
+        # By any word in the name, since seg_train/, val2017/ and test1/ are as common as the plain names.
+        named = {SPLIT_NAMES[word] for word in re.findall("[a-z]+", folder.lower()) if word in SPLIT_NAMES}
+        if len(named) == 1:
+            splits[folder] = named.pop()
+    held_out = sorted(folder for folder, split in splits.items() if split != "train")
+    has_plain_name = any(folder.lower() in SPLIT_NAMES for folder in splits)
+    others = sorted(siblings - set(splits))
+    if others and held_out and has_plain_name:
+        raise InputError(
+            f"{parent} has both {held_out[0]}/ and {others[0]}/, so its folders could be classes or parts. Put the "
+            "classes under train/, or name the parts with --data and --test_data."
+        )
+    # Beside car/ and bus/, train/ is a class, and so is test_tube/ on its own.
+    return splits if not others and (has_plain_name or len(set(splits.values())) > 1) else {}
 
 
 def _image_names(folder: str, prefix: str, ancestors: tuple[str, ...]) -> Iterator[str]:

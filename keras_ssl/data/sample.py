@@ -10,6 +10,7 @@ SPLIT_NAMES = {
     "val": "val",
     "valid": "val",
     "validation": "val",
+    "eval": "val",
     "test": "test",
     "testing": "test",
 }

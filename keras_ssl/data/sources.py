@@ -26,7 +26,7 @@ def read_samples(source: str, folders_are_labels: bool = True) -> list[Sample]:
         from keras_ssl.data.tfds import read_tfds
 
         return read_tfds(source.removeprefix("tfds:"))
-    path = Path(os.path.abspath(source))
+    path = Path(os.path.abspath(os.path.expanduser(source)))
     if path.is_dir():
         return read_folder(path) if folders_are_labels else list_folder(path)
     if not path.exists():

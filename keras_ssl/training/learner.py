@@ -46,8 +46,9 @@ class Learner(keras.Model):
         return 1
 
     def view_size(self, image_size: int, progress: float) -> int:
-        """The side of the views. An extended run has had its cheap start, and stays at the last size."""
-        progress = 1.0 if self.clock.extended else progress
+        """The side of the views. An extended run has had its cheap start, and goes on at full size."""
+        if self.clock.extended:
+            return image_size
         return schedules.view_size(progress, image_size, self.recipe.first_scale, self.recipe.last_scale)
 
     def train_step(self, batch: Batch) -> dict[str, Tensor]:
@@ -154,9 +155,7 @@ class Learner(keras.Model):
         def train_function(iterator: Any) -> dict[str, float]:
             step, progress = self.clock.steps, self.clock.progress
             size = self.view_size(self._image_size, progress)
-            if self._follows_recipe:
-                factor = schedules.learning_rate_factor(progress, self.recipe.warmup, self.recipe.decay)
-                self.optimizer.learning_rate = self.recipe.peak_learning_rate * factor
+            rate = self._set_learning_rate(progress)
             # XLA needs a trace for each size. Without it, a size that is a tensor lets one trace serve the whole run.
             scalars = {"step": tf.constant(step), "progress": tf.constant(progress)}
             scalars["view_size"] = size if self.jit_compile else tf.constant(size)
@@ -169,11 +168,22 @@ class Learner(keras.Model):
             if self.clock.finished:
                 self.stop_training = True
             self._epoch_losses.append(logs["step_loss"])
-            schedule = {"learning_rate": float(tf.convert_to_tensor(self.optimizer.learning_rate)), "view_size": size}
+            schedule = {"learning_rate": rate, "view_size": size}
             return {"loss": sum(self._epoch_losses) / len(self._epoch_losses)} | logs | schedule
 
         self.train_function = train_function
+        self._last_rate: float | None = None
         return train_function
+
+    def _set_learning_rate(self, progress: float) -> float:
+        rate = float(tf.convert_to_tensor(self.optimizer.learning_rate))
+        if not self._follows_recipe:
+            return rate
+        if self._last_rate is not None and not math.isclose(rate, self._last_rate, rel_tol=1e-6):
+            raise InputError("A callback set the learning rate, which the recipe schedules. Give compile an optimizer.")
+        factor = schedules.learning_rate_factor(progress, self.recipe.warmup, self.recipe.decay)
+        self.optimizer.learning_rate = self._last_rate = self.recipe.peak_learning_rate * factor
+        return self._last_rate
 
     def reset_metrics(self) -> None:
         super().reset_metrics()
