@@ -203,3 +203,9 @@ def test_the_demo_learns(tmp_path):
     run("trainers.run", "--method=simclr", "--epochs=3", cwd=tmp_path)
     result = read_json(tmp_path / "runs" / "simclr-demo" / "result.json")
     assert result["knn_top1"] > result["knn_top1_untrained"] + 0.2
+
+
+def test_the_example_writes_an_encoder(tmp_path):
+    with start("examples.own_encoder", tmp_path / "encoder.keras") as process:
+        process.communicate()
+    assert keras.saving.load_model(tmp_path / "encoder.keras").output_shape == (None, 128)
