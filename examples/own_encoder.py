@@ -5,10 +5,11 @@ python examples/own_encoder.py encoder.keras
 
 import sys
 
+import keras_ssl  # before Keras, so that it can turn TensorFlow's fast CPU kernels on
+
+# isort: split
 import keras
 from sklearn.datasets import load_digits
-
-import keras_ssl
 
 images = load_digits().images * 15  # any array or tf.data.Dataset of pixels in 0-255
 

@@ -1,5 +1,9 @@
 """The Python API: what `fit` takes, and how a run's length and schedules behave."""
 
+import platform
+import subprocess
+import sys
+
 import keras
 import numpy as np
 import pytest
@@ -8,7 +12,7 @@ import tensorflow as tf
 from keras_ssl.errors import InputError
 from keras_ssl.methods import BYOL, MoCoV2, SimCLR
 from keras_ssl.training.batches import as_images, batches
-from tests.helpers import pictures, small_encoder, step_logs, strategy_of
+from tests.helpers import ROOT, pictures, small_encoder, step_logs, strategy_of
 
 IMAGES = pictures(24, size=32)
 
@@ -212,3 +216,9 @@ def test_a_loss_that_is_not_finite_stops_training():
 def test_bad_options_are_named(options, message):
     with pytest.raises(InputError, match=message):
         MoCoV2(small_encoder(), **options)
+
+
+@pytest.mark.skipif(sys.platform != "linux" or platform.machine() != "x86_64", reason="oneDNN is for x86")
+def test_importing_the_library_first_turns_the_fast_cpu_kernels_on():
+    program = "import keras_ssl.training.tuning as tuning; assert tuning.IsMklEnabled()"
+    subprocess.run([sys.executable, "-c", program], env={"PYTHONPATH": str(ROOT)}, check=True, capture_output=True)

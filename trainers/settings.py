@@ -58,7 +58,13 @@ def choose(stored: dict[str, Any], requested: dict[str, Any]) -> dict[str, Any]:
     defaults = {"data": DEMO, "recipe": "fast", "seed": 0, "strategy": "auto", "precision": "auto"}
     chosen = dict.fromkeys(("test_data", "epochs", "minutes", "replicas")) | defaults | stored | requested
     chosen["options"] = stored.get("options", {}) | requested["options"]
-    chosen.setdefault("augment", "text" if chosen["data"] == DEMO else "natural")
+    if chosen["data"] == DEMO:
+        # A first look: a few hundred small steps, which a laptop takes within three minutes.
+        chosen.setdefault("augment", "text")
+        chosen["options"].setdefault("batch_size", 64)
+        if not chosen["minutes"] and not chosen["epochs"]:
+            chosen["epochs"] = 5
+    chosen.setdefault("augment", "natural")
     chosen.setdefault("backbone", "resnet18" if has_gpu() else "resnet_mini")
     return chosen
 

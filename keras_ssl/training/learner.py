@@ -16,7 +16,7 @@ from keras_ssl.optim import schedules
 from keras_ssl.training.batches import as_images, batches
 from keras_ssl.training.clock import Clock
 from keras_ssl.training.recipe import Recipe
-from keras_ssl.training.tuning import resolve_precision, tuned
+from keras_ssl.training.tuning import resolve_precision, tuned, warn_if_onednn_came_too_late
 from keras_ssl.typing import Tensor
 
 # `image` and `id` hold this replica's rows. `step`, `progress` and `view_size` are scalars.
@@ -64,6 +64,7 @@ class Learner(keras.Model):
         """Without an `optimizer`, take the recipe's and its schedule. One that is given keeps its own rate."""
         if kwargs.get("steps_per_execution", 1) != 1:
             raise InputError("steps_per_execution must be 1: the schedules advance between steps.")
+        warn_if_onednn_came_too_late()
         self.precision, self._follows_recipe = resolve_precision(precision), optimizer is None
         with self.distribute_strategy.scope():
             # Keras' "auto" is what we want: XLA on one accelerator, and not on a CPU, where it is slower.

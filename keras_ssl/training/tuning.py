@@ -2,11 +2,14 @@
 
 import contextlib
 import functools
+import os
 import pathlib
+import warnings
 from collections.abc import Callable, Iterator
 
 import keras
 import tensorflow as tf
+from tensorflow.python.util._pywrap_util_port import IsMklEnabled
 
 from keras_ssl.errors import unknown
 from keras_ssl.layers.convolution import convolve, may_see_small_maps
@@ -29,6 +32,15 @@ def resolve_precision(precision: str) -> str:
     return "bfloat16" if is_native else "float32"
 
 
+def warn_if_onednn_came_too_late() -> None:
+    if (
+        os.environ.get("TF_ENABLE_ONEDNN_OPTS") == "1"
+        and not IsMklEnabled()
+        and not tf.config.get_visible_devices("GPU")
+    ):
+        warnings.warn("Import keras_ssl before Keras or TensorFlow: training is then much faster.", stacklevel=3)
+
+
 @contextlib.contextmanager
 def tuned(model: keras.Model, precision: str, norm_groups: int = 1) -> Iterator[None]:
     """Inside, `model` computes in `precision` and its batch normalisation is `normalize_batch`.
@@ -36,7 +48,7 @@ def tuned(model: keras.Model, precision: str, norm_groups: int = 1) -> Iterator[
     The layers are changed in place and put back, not cloned. So any model works, subclassed ones too, it is the
     caller's own weights that are trained, and whatever is saved holds stock float32 layers.
     """
-    is_onednn_bfloat16 = precision == "bfloat16" and not tf.config.get_visible_devices("GPU")
+    is_on_cpu = not tf.config.get_visible_devices("GPU")
     with contextlib.ExitStack() as restore:
 
         def stand_in(layer: keras.layers.Layer, method: str, function: Callable[..., Tensor]) -> None:
@@ -49,7 +61,7 @@ def tuned(model: keras.Model, precision: str, norm_groups: int = 1) -> Iterator[
                 layer.dtype_policy = f"mixed_{precision}"
             if type(layer) is keras.layers.BatchNormalization and _is_channels_last(layer):
                 stand_in(layer, "call", functools.partial(normalize_batch, layer, norm_groups))
-            if is_onednn_bfloat16 and may_see_small_maps(layer):
+            if is_on_cpu and may_see_small_maps(layer):
                 stand_in(layer, "convolution_op", functools.partial(convolve, layer))
         yield
 
