@@ -12,6 +12,7 @@ from keras_ssl.views.augment import DRAWS_PER_VIEW, augment
 from keras_ssl.views.colour import random_colour
 from keras_ssl.views.geometry import blur_matrix, random_boxes
 from keras_ssl.views.presets import AUGMENTS, PRESETS, ViewSpec
+from keras_ssl.views.stain import random_stain
 from tests.helpers import pictures, small_encoder
 
 GEOMETRY_ONLY = ViewSpec(area=(0.1, 1.0), jitter_probability=0, grey_probability=0)
@@ -102,3 +103,34 @@ def test_text_is_never_mirrored():
     for specs in PRESETS.values():
         boxes = augment(tf.constant(pictures(64)), AUGMENTS["text"](specs[0]), 8, draws(64)).boxes.numpy()
         assert (boxes[:, 1] < boxes[:, 3]).all()
+
+
+def test_tissue_is_seen_in_all_eight_orientations_and_never_solarised():
+    for specs in PRESETS.values():
+        view = augment(tf.constant(pictures(128)), AUGMENTS["histology"](specs[-1]), 8, draws(128))
+        is_mirrored = (view.boxes[:, 1] > view.boxes[:, 3]).numpy()
+        assert len(set(zip(is_mirrored, view.turns.numpy(), strict=True))) == 8
+        assert AUGMENTS["histology"](specs[-1]).solarize_probability == 0
+
+
+def test_turns_match_numpy():
+    images, turning = tf.constant(pictures(16)), dataclasses.replace(GEOMETRY_ONLY, quarter_turns=True)
+    upright, turned = (augment(images, spec, 8, draws(16)) for spec in (GEOMETRY_ONLY, turning))
+    assert set(turned.turns.numpy()) == {0, 1, 2, 3} and not upright.turns.numpy().any()
+    for before, after, turns in zip(upright.pixels, turned.pixels, turned.turns, strict=True):
+        np.testing.assert_allclose(after, np.rot90(before, int(turns)), atol=1e-3)
+
+
+def test_stain_jitter_scales_one_stain_and_leaves_the_other():
+    stains = np.array([[0.65, 0.70, 0.29], [0.07, 0.99, 0.11]])
+    planes = tf.constant(256 * np.exp(-stains.T[None]) - 1, tf.float32)  # a pixel of each pure stain
+    more_haematoxylin = tf.constant([[1, 0.5, 0.5, 0.5, 0.5, 0.5]])
+    expected = 256 * np.exp(-stains.T * [1.25, 1]) - 1
+    np.testing.assert_allclose(random_stain(planes, more_haematoxylin, 0.25)[0], expected, atol=0.01)
+
+
+def test_stain_jitter_keeps_blank_tiles_in_range_and_does_nothing_at_zero_strength():
+    planes = tf.constant(np.tile([[0, 255, 255, 0], [0, 255, 0, 0], [0, 255, 0, 255]], (50, 1, 1)), tf.float32)
+    jittered = random_stain(planes, draws(50, 6), 0.25).numpy()
+    assert jittered.min() >= 0 and jittered.max() <= 255 and jittered[:, :, 1].min() > 235
+    np.testing.assert_allclose(random_stain(planes, draws(50, 6), 0.0), planes, atol=1e-3)

@@ -9,13 +9,15 @@ from keras_ssl.typing import Tensor
 from keras_ssl.views.colour import random_colour
 from keras_ssl.views.geometry import blur_matrix, random_boxes, resample, resampling_matrix
 from keras_ssl.views.presets import ViewSpec
+from keras_ssl.views.stain import random_stain
 
-DRAWS_PER_VIEW = 14
+DRAWS_PER_VIEW = 21
 
 
 class View(NamedTuple):
     pixels: Tensor  # float32 [batch, size, size, 3] in 0-255
     boxes: Tensor  # [batch, 4]: where in its image each view was cut; see `random_boxes`
+    turns: Tensor  # [batch]: anticlockwise quarter turns, made after the cut
 
 
 def uniform_draws(shape: tuple[int, ...], seed: int, step: int | Tensor) -> Tensor:
@@ -35,5 +37,16 @@ def augment(images: Tensor, spec: ViewSpec, size: int | Tensor, draws: Tensor) -
         sigma = (0.1 + 1.9 * draws[:, 5]) * ops.cast(size, "float32") / 224
         blur = blur_matrix(ops.where(draws[:, 6] < spec.blur_probability, sigma, 0.0), size)
         rows, columns = blur @ rows, blur @ columns
-    planes = random_colour(resample(ops.cast(images, "float32"), rows, columns), draws[:, 7:], spec)
-    return View(ops.reshape(ops.transpose(planes, (0, 2, 1)), (batch, size, size, 3)), boxes)
+    planes = resample(ops.cast(images, "float32"), rows, columns)
+    if spec.stain:
+        planes = random_stain(planes, draws[:, 14:20], spec.stain)
+    planes = random_colour(planes, draws[:, 7:14], spec)
+    pixels = ops.reshape(ops.transpose(planes, (0, 2, 1)), (batch, size, size, 3))
+    turns = ops.cast(draws[:, 20] * 4 * spec.quarter_turns, "int32")
+    return View(_turn(pixels, turns) if spec.quarter_turns else pixels, boxes, turns)
+
+
+def _turn(pixels: Tensor, turns: Tensor) -> Tensor:
+    turns = turns[:, None, None, None]
+    pixels = ops.where(turns >= 2, ops.flip(pixels, (1, 2)), pixels)
+    return ops.where(turns % 2 == 1, ops.flip(ops.transpose(pixels, (0, 2, 1, 3)), 1), pixels)

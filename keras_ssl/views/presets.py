@@ -10,6 +10,8 @@ class ViewSpec:
 
     area: tuple[float, float] = (0.08, 1.0)
     flip_probability: float = 0.5
+    quarter_turns: bool = False
+    stain: float = 0.0
     jitter_probability: float = 0.8
     brightness: float = 0.4
     contrast: float = 0.4
@@ -35,10 +37,28 @@ PRESETS: dict[str, tuple[ViewSpec, ...]] = {
 }
 
 
+# For methods that learn from labels. The evidence for a label may lie anywhere, so little is cropped away.
+SINGLE_PRESETS: dict[str, tuple[ViewSpec, ...]] = {
+    "mild": (ViewSpec(area=(0.7, 1.0), brightness=0.2, contrast=0.2, saturation=0.2, hue=0.04, grey_probability=0.0),),
+    "none": (),
+}
+
+
 def _text(spec: ViewSpec) -> ViewSpec:
     # A mirrored or half-seen character is another character.
     return replace(spec, flip_probability=0.0, area=(max(spec.area[0], 0.4), spec.area[1]))
 
 
+def _histology(spec: ViewSpec) -> ViewSpec:
+    # Tissue has no upright, the size of its nuclei is evidence, and its colours vary as its two stains do.
+    colours = {name: getattr(spec, name) / 2 for name in ("brightness", "contrast", "saturation", "hue")}
+    area = (max(spec.area[0], 0.5), spec.area[1])
+    return replace(spec, area=area, quarter_turns=True, stain=0.25, solarize_probability=0.0, **colours)
+
+
 # A recipe picks the preset, which says how hard the task is. The kind of image says what must survive it.
-AUGMENTS: dict[str, Callable[[ViewSpec], ViewSpec]] = {"natural": lambda spec: spec, "text": _text}
+AUGMENTS: dict[str, Callable[[ViewSpec], ViewSpec]] = {
+    "natural": lambda spec: spec,
+    "text": _text,
+    "histology": _histology,
+}
