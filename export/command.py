@@ -50,7 +50,7 @@ def progress_bar(title: str, total: float, **options: Any) -> tqdm:
         options |= {"delay": 0.5, "dynamic_ncols": True}
     else:
         options |= {"delay": 15, "mininterval": 15, "maxinterval": 60, "file": _WholeLines(), "ncols": 90}
-    return tqdm(desc=title, total=total, unit=" images", leave=False, miniters=0, **options)
+    return tqdm(desc=title, total=total, unit=" images", unit_scale=True, leave=False, miniters=0, **options)
 
 
 class _WholeLines:

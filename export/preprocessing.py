@@ -2,6 +2,7 @@
 
 import tensorflow as tf
 
+from keras_ssl.data.tiles import TISSUE_CHROMA, TISSUE_SHARE
 from keras_ssl.typing import Tensor
 
 _METADATA_BYTES = 2**17
@@ -25,14 +26,34 @@ def fit_square(images: Tensor, size: int) -> Tensor:
 
 def decode_square(encoded: Tensor, size: int) -> Tensor:
     """One encoded JPEG or PNG as float32 `[size, size, 3]`."""
-    pixels = tf.cond(
+    # The central square is the same whichever way up, so it is the small image that gets turned.
+    return _upright(fit_square(_decode(encoded)[None], size)[0], _exif_orientation(encoded))
+
+
+def decode_tiles(encoded: Tensor, side: int) -> Tensor:
+    """One encoded JPEG or PNG as uint8 `[tiles, side, side, 3]`, cut as `keras_ssl.data.tiles` cuts it."""
+    pixels = _upright(_decode(encoded), _exif_orientation(encoded))
+    shortfall = tf.maximum(side - tf.shape(pixels), 0)
+    pixels = tf.pad(pixels, [(0, shortfall[0]), (0, shortfall[1]), (0, 0)], constant_values=255)
+
+    def spans(length: Tensor) -> Tensor:
+        count = (length + side - 1) // side
+        return (tf.range(count) * (length - side) // tf.maximum(count - 1, 1))[:, None] + tf.range(side)
+
+    grid = tf.gather(tf.gather(pixels, spans(tf.shape(pixels)[0])), spans(tf.shape(pixels)[1]), axis=2)
+    tiles = tf.reshape(tf.transpose(grid, (0, 2, 1, 3, 4)), (-1, side, side, 3))
+    is_stained = tf.reduce_max(tiles, axis=3) - tf.reduce_min(tiles, axis=3) >= TISSUE_CHROMA
+    is_tissue = tf.reduce_mean(tf.cast(is_stained, tf.float32), axis=(1, 2)) >= TISSUE_SHARE
+    return tf.boolean_mask(tiles, is_tissue | ~tf.reduce_any(is_tissue))
+
+
+def _decode(encoded: Tensor) -> Tensor:
+    return tf.cond(
         tf.io.is_jpeg(encoded),
         # The default method is faster and differs from every viewer's.
         lambda: tf.io.decode_jpeg(encoded, channels=3, dct_method="INTEGER_ACCURATE"),
         lambda: _rgb_on_white(_decode_png(encoded)),
     )
-    # The central square is the same whichever way up, so it is the small image that gets turned.
-    return _upright(fit_square(pixels[None], size)[0], _exif_orientation(encoded))
 
 
 def _decode_png(encoded: Tensor) -> Tensor:
@@ -53,13 +74,12 @@ def _rgb_on_white(pixels: Tensor) -> Tensor:
     return tf.cond(tf.equal(channels % 2, 0), blend, lambda: colours)
 
 
-def _upright(square: Tensor, orientation: Tensor) -> Tensor:
+def _upright(image: Tensor, orientation: Tensor) -> Tensor:
     def is_one_of(*values: int) -> Tensor:
         return tf.reduce_any(tf.equal(orientation, values))
 
-    square = tf.where(is_one_of(5, 6, 7, 8), tf.transpose(square, (1, 0, 2)), square)
-    square = tf.where(is_one_of(2, 3, 6, 7), tf.reverse(square, [1]), square)
-    return tf.where(is_one_of(3, 4, 7, 8), tf.reverse(square, [0]), square)
+    turned = tf.cond(is_one_of(5, 6, 7, 8), lambda: tf.transpose(image, (1, 0, 2)), lambda: image)
+    return tf.reverse(turned, tf.where([is_one_of(3, 4, 7, 8), is_one_of(2, 3, 6, 7)])[:, 0])
 
 
 def _exif_orientation(encoded: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Export a run's encoder again. Training does this by itself when it ends.
+"""Export a run's encoder or classifier again. Training does this by itself when it ends.
 
 Example:
   python -m export.run --run=runs/byol-photos --format=tflite --out=app/assets
@@ -18,21 +18,25 @@ FLAGS = flags.FlagValues()
 flags.DEFINE_string("run", None, "The run folder. Required.", flag_values=FLAGS)
 flags.DEFINE_enum("format", None, FORMATS, "Default: both.", flag_values=FLAGS)
 flags.DEFINE_string(
-    "out", None, "Where saved_model/ and encoder.tflite go. Default: the run folder.", flag_values=FLAGS
+    "out", None, "Where saved_model/ and the TFLite files go. Default: the run folder.", flag_values=FLAGS
 )
 
 
-def export_run(run: Path, out: Path, formats: Sequence[str] = FORMATS) -> dict[str, Path]:
-    """Export the run's `encoder.keras`, and return what was written."""
-    from export.keras_file import load_encoder
+def export_run(run: Path, out: Path, formats: Sequence[str] = FORMATS) -> list[Path]:
+    """Export the run's `.keras` files, and return what was written, any SavedModel first."""
+    from export.keras_file import CLASSIFIER, load_classifier, load_encoder, load_tiling, write_labels
     from export.saved_model import export_saved_model
     from export.tflite import export_tflite
 
-    encoder, written = load_encoder(run), {}
+    model, classes = load_classifier(run) if (run / CLASSIFIER).exists() else (load_encoder(run), [])
+    written = []
     if "saved_model" in formats:
-        written["saved_model"] = export_saved_model(encoder, out / "saved_model")
+        written.append(export_saved_model(model, out / "saved_model", classes, load_tiling(run).side))
     if "tflite" in formats:
-        written["tflite"] = export_tflite(encoder, out / "encoder.tflite")
+        written.append(export_tflite(model, out / "encoder.tflite"))
+        if classes:
+            written.append(export_tflite(model, out / "classifier.tflite", "probabilities"))
+            write_labels(classes, out)
     return written
 
 
@@ -41,8 +45,8 @@ def main() -> None:
         raise InputError("Give --run, the folder of a finished training run.")
     import_tensorflow()
     run, out = Path(FLAGS.run).expanduser(), Path(FLAGS.out or FLAGS.run).expanduser()
-    for path in export_run(run, out, [FLAGS.format] if FLAGS.format else FORMATS).values():
-        say(f"Wrote {path}, and checked it against the Keras encoder.")
+    for path in export_run(run, out, [FLAGS.format] if FLAGS.format else FORMATS):
+        say(f"Wrote {path}, and checked it against Keras.")
 
 
 if __name__ == "__main__":

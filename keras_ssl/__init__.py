@@ -16,7 +16,7 @@ __version__ = "0.1.0"
 if platform.machine() in ("x86_64", "AMD64") and sys.platform != "darwin":
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
-_SUBPACKAGES = ("backbones", "data", "evaluation", "layers", "losses", "methods", "optim", "training", "views")
+_SUBPACKAGES = ("backbones", "data", "evaluation", "layers", "losses", "methods", "optim", "tasks", "training", "views")
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -13,12 +13,22 @@ from PIL import Image
 from keras_ssl.data.decode import decode
 
 ROOT = Path(__file__).parent.parent
+# What torchvision, timm and pytorch-metric-learning compute; see write_peer_numbers.py.
+PEER_NUMBERS = json.loads((ROOT / "tests" / "peer_numbers.json").read_text())
 
 
 def picture(seed, width=32, height=32):
     """Smooth random colours, which survive JPEG and resizing."""
     coarse = np.random.default_rng(seed).integers(0, 256, (5, 5, 3), np.uint8)
     return Image.fromarray(coarse).resize((width, height), Image.Resampling.BICUBIC)
+
+
+def textured(kind, seed):
+    """Three kinds, which differ in pattern and not in colour."""
+    random = np.random.default_rng(seed)
+    rows, columns = (np.mgrid[:32, :32] + random.integers(8, size=(2, 1, 1))) // 4 % 2
+    pattern = [random.integers(2, size=(32, 32)), rows ^ columns, rows][kind]
+    return Image.fromarray((random.integers(60, size=(32, 32, 3)) + 150 * pattern[..., None]).astype(np.uint8))
 
 
 def pictures(count, size=16):
@@ -56,15 +66,16 @@ def strategy_of(replicas):
     return tf.distribute.MirroredStrategy([f"CPU:{number}" for number in range(replicas)])
 
 
-def step_logs(model, images, stop_after=None, callbacks=(), **fit):
-    """Train, and return each step's logs."""
+def step_logs(model, data, stop_after=None, callbacks=(), **fit):
+    """Train on images, or on a tuple of `fit`'s arguments, and return each step's logs."""
     seen = []
 
     def note(batch, logs):
         seen.append(dict(logs))
         model.stop_training = model.stop_training or len(seen) == stop_after
 
-    model.fit(images, verbose=0, callbacks=[keras.callbacks.LambdaCallback(on_train_batch_end=note), *callbacks], **fit)
+    callbacks = [keras.callbacks.LambdaCallback(on_train_batch_end=note), *callbacks]
+    model.fit(*data if isinstance(data, tuple) else [data], verbose=0, callbacks=callbacks, **fit)
     return seen
 
 

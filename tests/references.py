@@ -1,4 +1,5 @@
-"""Each method's loss in plain NumPy, written from its paper. A new method adds its own to `LOSSES`.
+"""Each method's loss in plain NumPy, written from its paper. A new method adds its own to `LOSSES`
+or `LABELLED_LOSSES`.
 
 `student` and `teacher` map a variable's `layer/name` to its value. The encoder is `dense_encoder`.
 """
@@ -72,3 +73,63 @@ def moco_v2(model, views, student, teacher):
 
 
 LOSSES = {"simclr": simclr, "byol": byol, "moco_v2": moco_v2}
+
+
+def siamese(model, z, labels):
+    recipe = model.recipe
+
+    def loss(a, b):
+        distance = np.linalg.norm(z[a] - z[b])
+        hinge = max(0, recipe.margin - distance) ** (2 if recipe.squared_hinge else 1)
+        return (distance**2 if labels[a] == labels[b] else hinge) / 2
+
+    if recipe.pairs_per_image:
+        return np.mean([loss(a, a + 1) for a in range(0, len(z), 2)])
+    pairs = [(a, b) for a in range(len(z)) for b in range(a)]
+    pulled = [loss(a, b) for a, b in pairs if labels[a] == labels[b]]
+    pushed = [loss(a, b) for a, b in pairs if labels[a] != labels[b] and loss(a, b) > 0]
+    return (np.mean(pulled) + np.mean(pushed)) / 2
+
+
+def triplet(model, z, labels):
+    recipe, gaps = model.recipe, []
+    for a in range(len(z)):
+        distance = np.linalg.norm(z - z[a], axis=1) ** (2 if recipe.squared_distance else 1)
+        positives = [distance[b] for b in range(len(z)) if b != a and labels[b] == labels[a]]
+        negatives = distance[labels != labels[a]]
+        if recipe.triplets_per_image:
+            gaps += [distance[a + 1] - distance[a + 2]] if a % 3 == 0 else []
+        elif recipe.mining == "hard":
+            gaps += [max(positives) - min(negatives)] if positives else []
+        elif recipe.mining == "semi_hard":
+            gaps += [p - min((n for n in negatives if n > p), default=max(negatives)) for p in positives]
+        else:
+            gaps += [p - n for p in positives for n in negatives]
+    return np.mean([np.log1p(np.exp(gap)) if recipe.soft_margin else max(0, gap + recipe.margin) for gap in gaps])
+
+
+def supcon(model, z, labels):
+    losses = []
+    for a in range(len(z)):
+        others = [b for b in range(len(z)) if b != a]
+        terms = [
+            contrast(z[a], z[p], [z[b] for b in others if b != p], model.recipe.temperature)
+            for p in others
+            if labels[p] == labels[a]
+        ]
+        losses += [np.mean(terms)] if terms else []
+    return np.mean(losses)
+
+
+def arcface(model, z, labels):
+    centres, margin, losses = model.centres.numpy(), model.recipe.margin, []
+    for row, label in zip(z, labels, strict=True):
+        cosines = centres @ row / np.linalg.norm(centres, axis=1)
+        angle = np.arccos(cosines[label]) + margin
+        cosines[label] = np.cos(angle) if angle < np.pi else cosines[label] - margin * np.sin(margin)
+        scores = np.exp(cosines / model.recipe.temperature)
+        losses.append(-np.log(scores[label] / scores.sum()))
+    return np.mean(losses)
+
+
+LABELLED_LOSSES = {"siamese": siamese, "triplet": triplet, "supcon": supcon, "arcface": arcface}

@@ -1,6 +1,7 @@
 """Embeds image files the ways that deployments do, in a process that has not imported this project.
 
 Usage: session_loader.py RUN PIXELS.npy OUT.npz FILE...
+A classifier's answers go to OUT-answers.npz.
 """
 
 import sys
@@ -22,7 +23,12 @@ with tf.compat.v1.Session(graph=tf.Graph()) as session:
     requests = {"serving_default": ("image_bytes", [file.read_bytes() for file in files]), "pixels": ("images", pixels)}
     for name, (key, value) in requests.items():
         signature = model.signature_def[name]
-        found[name] = session.run(signature.outputs["embedding"].name, {signature.inputs[key].name: value})
+        wanted = {output: tensor.name for output, tensor in signature.outputs.items()}
+        outputs = session.run(wanted, {signature.inputs[key].name: value})
+        found[name] = outputs["embedding"]
+        if name == "serving_default" and "label" in outputs:
+            labels = [label.decode() for label in outputs["label"]]
+            np.savez(out.with_stem(f"{out.stem}-answers"), label=labels, probabilities=outputs["probabilities"])
 
 interpreter = Interpreter(str(run / "encoder.tflite"))
 interpreter.allocate_tensors()

@@ -186,12 +186,22 @@ def test_export_writes_one_format_to_another_folder(finished, tmp_path):
     assert "encoder.keras does not exist" in run("export.run", f"--run={tmp_path}", status=2)
 
 
+def test_a_run_without_labels_lists_neighbours_and_cannot_predict(finished, photos, tmp_path):
+    run("trainers.embed", f"--run={finished[0]}", "--neighbours=1", f"--out={tmp_path}/all.npz")
+    arrays = np.load(tmp_path / "all.npz")
+    units = arrays["embeddings"] / np.linalg.norm(arrays["embeddings"], axis=1, keepdims=True)
+    assert (arrays["neighbour_paths"][:, 0] == arrays["paths"][np.argsort(units @ units.T)[:, -2]]).all()
+    assert "no classifier" in run(
+        "trainers.predict", f"--run={finished[0]}", f"--data={photos}", status=2, cwd=tmp_path
+    )
+
+
 def test_embed_does_not_overwrite_another_file(finished, tmp_path):
     np.savez(tmp_path / "mine.npz", precious=[1])
     assert "exists" in run("trainers.embed", f"--run={finished[0]}", f"--out={tmp_path}/mine.npz", status=2)
 
 
-@pytest.mark.parametrize("module", ["trainers.run", "trainers.embed", "export.run"])
+@pytest.mark.parametrize("module", ["trainers.run", "trainers.embed", "trainers.predict", "export.run"])
 def test_help_has_an_example_and_does_not_load_tensorflow(module):
     command = [sys.executable, "-X", "importtime", "-m", module, "--help"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True)

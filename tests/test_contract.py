@@ -8,12 +8,11 @@ import pytest
 import tensorflow as tf
 
 from keras_ssl import methods
-from keras_ssl.training.batches import batches
 from tests import references
 from tests.helpers import pictures, small_encoder, step_logs, strategy_of
 
 IMAGES = pictures(48, size=24)
-SMALL = {"batch_size": 16, "hidden_width": 24, "output_width": 8, "queue_size": 20, "norm_groups": 4}
+SMALL = {"batch_size": 16, "hidden_width": 24, "output_width": 8, "queue_size": 20, "norm_groups": 4, "classes": 3}
 
 pytestmark = pytest.mark.parametrize("name", methods.REGISTRY)
 both_recipes = pytest.mark.parametrize("recipe", ["fast", "paper"])
@@ -22,11 +21,21 @@ both_recipes = pytest.mark.parametrize("recipe", ["fast", "paper"])
 def create(name, recipe="fast", encoder=None, replicas=1, optimizer=None, **compiling):
     method = methods.get(name)
     options = {option: value for option, value in SMALL.items() if hasattr(method.recipes[recipe], option)}
+    if method.uses_labels:
+        options["batch_size"] = 12  # whole pairs and triplets on any of the replica counts
     with strategy_of(replicas).scope():
         model = method(encoder or small_encoder(), recipe, seed=3, **options)
         model.compile(optimizer and optimizer(), **{"precision": "float32"} | compiling)
     model.prepare(IMAGES.shape)
     return model
+
+
+def data_for(model):
+    return (IMAGES, np.arange(len(IMAGES)) % 3) if model.uses_labels else (IMAGES, None)
+
+
+def train(model, **fit):
+    return step_logs(model, data_for(model), **fit)
 
 
 def sgd():
@@ -35,7 +44,7 @@ def sgd():
 
 
 def first_batch(model):
-    batch = next(iter(batches(IMAGES, model.recipe.batch_size, model.seed, 0)))
+    batch = next(iter(model.feed(*data_for(model), None).dataset(0)))
     return batch | {"step": 0, "progress": 0.0, "view_size": 16}
 
 
@@ -54,16 +63,21 @@ def assert_same_weights(first, second, tolerance=0.0):
 
 @both_recipes
 def test_loss_matches_numpy(name, recipe):
-    model = create(name, recipe, references.dense_encoder(8))
+    model = create(name, recipe, references.dense_encoder(24))
     random = np.random.default_rng(0)
     for weight in model.trainable_weights:  # so that the student is not its teacher, and no bias is zero
         weight.assign(weight.numpy() + random.normal(0, 0.1, weight.shape))
     student = {name_of(weight): weight.numpy().astype("float64") for weight in model.trainable_weights}
     teacher = {name_of(weight): average.numpy().astype("float64") for weight, average in teacher_pairs(model)}
     views = [view.numpy().astype("float64") for view in model.make_views(first_batch(model))]
-    expected = references.LOSSES[name](model, views, student, teacher)
+    if model.uses_labels:
+        batch = first_batch(model)
+        (embeddings,) = references.embed(views or [batch["image"].numpy()], student)
+        expected = references.LABELLED_LOSSES[name](model, embeddings, batch["label"].numpy())
+    else:
+        expected = references.LOSSES[name](model, views, student, teacher)
 
-    assert step_logs(model, IMAGES, stop_after=1)[0]["loss"] == pytest.approx(expected, rel=1e-4)
+    assert train(model, stop_after=1)[0]["loss"] == pytest.approx(expected, rel=1e-4)
 
 
 @both_recipes
@@ -75,7 +89,7 @@ def test_gradients_reach_every_trainable_weight_and_no_other(name, recipe):
         loss, _ = model.batch_loss(first_batch(model))
     trained, frozen = tape.gradient(loss, (model.trainable_weights, averages))
 
-    assert {id(weight) for weight in model.encoder.trainable_weights} < set(map(id, model.trainable_weights))
+    assert {id(weight) for weight in model.encoder.trainable_weights} <= set(map(id, model.trainable_weights))
     for weight, gradient in zip(model.trainable_weights, trained, strict=True):
         assert gradient is not None and np.abs(gradient).max() > 0, weight.path
     assert all(gradient is None for gradient in frozen)
@@ -84,7 +98,7 @@ def test_gradients_reach_every_trainable_weight_and_no_other(name, recipe):
 def test_teacher_is_the_moving_average_of_the_student(name):
     model = create(name, optimizer=sgd)
     before = [weight.numpy() for weight, _ in teacher_pairs(model)]
-    logs = step_logs(model, IMAGES, stop_after=1)[0]
+    logs = train(model, stop_after=1)[0]
 
     assert ("teacher_momentum" in logs) == bool(before)
     for start, (weight, average) in zip(before, teacher_pairs(model), strict=True):
@@ -96,7 +110,7 @@ def test_teacher_is_the_moving_average_of_the_student(name):
 def test_sgd_updates_agree_on_one_and_several_replicas(name, replicas):
     single, mirrored = create(name, optimizer=sgd), create(name, optimizer=sgd, replicas=replicas)
     start = single.encoder.trainable_weights[0].numpy()
-    expected, found = step_logs(single, IMAGES), step_logs(mirrored, IMAGES)
+    expected, found = train(single), train(mirrored)
 
     assert np.abs(single.encoder.trainable_weights[0].numpy() - start).max() > 1e-3
     assert found == [pytest.approx(logs, rel=1e-5) for logs in expected]
@@ -112,17 +126,17 @@ def test_sgd_updates_agree_on_one_and_several_replicas(name, replicas):
 @both_recipes
 def test_recipe_optimiser_agrees_on_one_and_two_replicas(name, recipe):
     single, mirrored = create(name, recipe), create(name, recipe, replicas=2)
-    step_logs(single, IMAGES), step_logs(mirrored, IMAGES)
+    train(single), train(mirrored)
     assert_same_weights(single.encoder, mirrored.encoder, 1e-3)
 
 
 def test_stop_and_resume_equals_an_unbroken_run(name, tmp_path):
     unbroken, stopped, resumed = create(name), create(name), create(name)
-    expected = step_logs(unbroken, IMAGES, epochs=3)
-    before = step_logs(stopped, IMAGES, epochs=3, stop_after=4)  # in the middle of an epoch
+    expected = train(unbroken, epochs=3)
+    before = train(stopped, epochs=3, stop_after=5)  # in the middle of an epoch
     stopped.save_weights(tmp_path / "state.weights.h5")
     resumed.load_weights(tmp_path / "state.weights.h5")
-    after = step_logs(resumed, IMAGES, epochs=3, resume=True)
+    after = train(resumed, epochs=3, resume=True)
 
     assert [logs["step_loss"] for logs in before + after] == [logs["step_loss"] for logs in expected]
     assert_same_weights(unbroken, resumed)
@@ -131,7 +145,7 @@ def test_stop_and_resume_equals_an_unbroken_run(name, tmp_path):
 @pytest.mark.parametrize("compiling", [{"precision": "bfloat16"}, {"jit_compile": True}], ids=["bfloat16", "xla"])
 def test_step_in_bfloat16_or_under_xla_is_finite_and_close_to_the_plain_one(name, compiling):
     plain, other = create(name), create(name, **compiling)
-    expected, found = step_logs(plain, IMAGES)[0]["loss"], step_logs(other, IMAGES)[0]["loss"]
+    expected, found = train(plain)[0]["loss"], train(other)[0]["loss"]
 
     assert other.jit_compile == ("jit_compile" in compiling)
     assert found == pytest.approx(expected, rel=1e-4 if other.jit_compile else 0.05)
@@ -155,11 +169,11 @@ def test_plain_fit_trains_the_callers_encoder_and_the_model_saves(name, tmp_path
     model = getattr(methods, methods.get(name).__name__)(encoder)
     model.compile()
     callbacks = [keras.callbacks.CSVLogger(tmp_path / "log.csv"), keras.callbacks.ModelCheckpoint(tmp_path / "m.keras")]
-    history = model.fit(IMAGES, epochs=3, callbacks=callbacks)
+    history = model.fit(*data_for(model), epochs=3, callbacks=callbacks)
 
     assert len(history.history["loss"]) == 3 == len((tmp_path / "log.csv").read_text().splitlines()) - 1
     assert not np.allclose(encoder.predict(IMAGES, verbose=0), start)
     loaded = keras.saving.load_model(tmp_path / "m.keras")
     assert_same_weights(model, loaded)
     np.testing.assert_allclose(loaded.predict(IMAGES, verbose=0), encoder.predict(IMAGES, verbose=0), atol=1e-6)
-    assert step_logs(loaded, IMAGES, epochs=2) == step_logs(model, IMAGES, epochs=2)
+    assert train(loaded, epochs=2) == train(model, epochs=2)

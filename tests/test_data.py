@@ -139,7 +139,7 @@ def test_images_are_decoded_once_and_again_when_one_changes(tmp_path, monkeypatc
     samples = read_samples(str(save_pictures(tmp_path / "data", ["a.bmp", "b.bmp"])))
     first = load_images(samples, 32, "title")
     with monkeypatch.context() as patch:
-        patch.setattr(cache, "decode_all", None)
+        patch.setattr(cache, "decode_tiled", None)
         assert load_images(samples, 32, "title").fingerprint == first.fingerprint
 
     picture(9).save(tmp_path / "data" / "b.bmp")

@@ -48,7 +48,8 @@ def test_embedding_matches_keras_and_leaves_the_weights_alone(precision, toleran
 
 
 def part(labels):
-    return Images(np.zeros((len(labels), 1, 1, 3)), [Sample("", "", label.strip()) for label in labels], {}, "")
+    samples = [Sample(str(number), "", label.strip()) for number, label in enumerate(labels)]
+    return Images(np.zeros((len(labels), 1, 1, 3)), samples, {}, "")
 
 
 LABELLED, BARE = "ab" * 10, " " * 20

@@ -84,8 +84,8 @@ def test_saved_model_versions_are_added_and_never_rewritten(tmp_path):
 @pytest.mark.parametrize("factor", [1.1, np.nan])
 def test_an_export_that_differs_is_caught(factor):
     encoder = sized_encoder()
-    with pytest.raises(CommandError, match="differs from the Keras encoder"):
-        require_agreement("It", lambda images: encoder(images).numpy() * factor, encoder)
+    with pytest.raises(CommandError, match="differs from the Keras model"):
+        require_agreement("It", lambda images: {"embedding": encoder(images) * factor}, encoder)
 
 
 def test_a_converter_crash_is_reported_and_keeps_the_old_file(tmp_path, monkeypatch):

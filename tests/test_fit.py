@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from keras_ssl.errors import InputError
 from keras_ssl.methods import BYOL, MoCoV2, SimCLR
-from keras_ssl.training.batches import as_images, batches
+from keras_ssl.training.batches import read_images, shuffled
 from tests.helpers import ROOT, pictures, small_encoder, step_logs, strategy_of
 
 IMAGES = pictures(24, size=32)
@@ -45,11 +45,11 @@ class Subclassed(keras.Model):
     ],
 )
 def test_arrays_and_data_sets_give_the_same_images(form):
-    np.testing.assert_array_equal(as_images(form()), IMAGES)
+    np.testing.assert_array_equal(read_images(form())[0], IMAGES)
 
 
 def test_grey_images_become_rgb():
-    np.testing.assert_array_equal(as_images(IMAGES[..., 0]), IMAGES[..., [0, 0, 0]])
+    np.testing.assert_array_equal(read_images(IMAGES[..., 0])[0], IMAGES[..., [0, 0, 0]])
 
 
 @pytest.mark.parametrize(
@@ -72,7 +72,7 @@ def test_input_that_would_train_wrongly_is_refused(form, message):
 
 def test_order_is_a_function_of_seed_and_step():
     def ids(seed, first_step, count):
-        taken = list(batches(IMAGES, 7, seed, first_step).take(count).as_numpy_iterator())
+        taken = list(shuffled(IMAGES, 7, seed).dataset(first_step).take(count).as_numpy_iterator())
         assert all((batch["image"] == IMAGES[batch["id"]]).all() for batch in taken)
         return [batch["id"].tolist() for batch in taken]
 

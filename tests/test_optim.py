@@ -4,6 +4,7 @@ import pytest
 import tensorflow as tf
 
 from keras_ssl.optim import schedules
+from keras_ssl.optim.adam import Adam
 from keras_ssl.optim.lars import LARS, CoupledSGD
 from keras_ssl.optim.muon import Muon, orthogonalize
 
@@ -80,3 +81,16 @@ def test_cosine_decay_follows_the_warm_up():
 @pytest.mark.parametrize(("size", "expected"), [(8, {8}), (28, {16, 18, 21}), (96, {48, 60, 72})])
 def test_views_grow_in_a_few_stages_and_never_exceed_the_image(size, expected):
     assert {schedules.view_size(done, size, 0.5, 0.75) for done in np.linspace(0, 1, 50)} == expected
+
+
+@pytest.mark.parametrize("shape", [(5,), (3, 4)])
+def test_adam_matches_keras_and_decays_only_kernels(shape):
+    random = np.random.default_rng(0)
+    start = random.normal(size=shape).astype("float32")
+    ours, theirs = keras.Variable(start), keras.Variable(start)
+    adam = Adam(0.1, 0.3)
+    reference = keras.optimizers.Adam(0.1, epsilon=1e-9, weight_decay=0.3 if len(shape) > 1 else None)
+    for gradient in random.normal(size=(5, *shape)).astype("float32"):
+        adam.apply([keras.ops.array(gradient)], [ours])
+        reference.apply([keras.ops.array(gradient)], [theirs])
+    np.testing.assert_allclose(ours.numpy(), theirs.numpy(), atol=1e-5)

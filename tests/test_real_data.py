@@ -9,6 +9,7 @@ from PIL import Image
 
 from keras_ssl.data.decode import decode
 from keras_ssl.data.sources import read_samples
+from keras_ssl.data.tiles import Tiling, decode_tiled
 from tests.helpers import assert_interfaces_agree, run
 
 
@@ -48,3 +49,11 @@ def test_original_tiff_tiles_are_read(real_data):
     assert len(samples) == 8
     for sample in samples:
         np.testing.assert_array_equal(decode(sample.source, 150), Image.open(sample.source).convert("RGB"))
+
+
+def test_an_aperio_slide_is_cut_into_its_own_pixels(real_data):
+    (sample,) = read_samples(f"{real_data}/formats/slide.svs")
+    tiles = np.concatenate([result.images for result in decode_tiled([sample], 224, Tiling(mpp=0.499))])
+    assert 20 < len(tiles) < 0.6 * 13 * 10, "most of this slide is glass"
+    squares = np.asarray(Image.open(sample.source))[: 13 * 224, : 9 * 224].reshape(13, 224, 9, 224, 3).swapaxes(1, 2)
+    assert np.abs(squares.astype(int) - tiles[len(tiles) // 2]).mean(axis=(2, 3, 4)).min() < 2

@@ -18,7 +18,7 @@ from trainers.run_folder import RunFolder
 from trainers.scoring import Scorer, Scores
 
 COLLAPSE_ADVICE = (
-    "Try a lower --set learning_rate, a larger --batch_size or --method=simclr, and check that the images differ."
+    "Try a lower --set learning_rate, a larger --batch_size or another --method, and check that the images differ."
 )
 
 
@@ -95,7 +95,8 @@ class Monitor(Periodic):
         self._record(scores, {"loss": float(np.mean(self._losses))} | self._schedules)
         self._losses = []
         self.shortest_interval = float(np.clip(self.model.clock.seconds / 20, 10, 300))  # a long run's log stays short
-        if not self._has_warned and (symptom := diagnose(scores.diversity, self.untrained.diversity)):
+        symptom = diagnose(scores.diversity, self.untrained.diversity, by_rank=not self.model.uses_labels)
+        if symptom and not self._has_warned:
             say(f"The encoder is collapsing: {symptom}. If it does not recover, stop it. {COLLAPSE_ADVICE}")
             self._has_warned = True
 

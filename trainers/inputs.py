@@ -5,17 +5,21 @@ from collections.abc import Sequence
 from export.command import progress_bar, say
 from keras_ssl.data.cache import Images, load_images
 from keras_ssl.data.sample import Sample
+from keras_ssl.data.tiles import Tiling
 
 _NAMES_SHOWN = 10
 
 
-def load_parts(parts: dict[str, list[Sample]], size: int, data: str) -> dict[str, Images]:
+def load_parts(parts: dict[str, list[Sample]], size: int, data: str, tiling: Tiling) -> dict[str, Images]:
     with progress_bar("Decoding", sum(map(len, parts.values()))) as bar:
-        loaded = {name: load_images(part, size, f"{data} {name}", bar.update) for name, part in parts.items()}
-    counts = ", ".join(f"{len(images.samples):,} {name}" for name, images in loaded.items())
+        loaded = {name: load_images(part, size, f"{data} {name}", bar.update, tiling) for name, part in parts.items()}
+    files = {name: len({sample.name for sample in images.samples}) for name, images in loaded.items()}
+    counts = ", ".join(f"{count:,} {name}" for name, count in files.items())
+    rows = sum(len(images.samples) for images in loaded.values())
+    tiles = f" in {rows:,} tiles" if rows > sum(files.values()) else ""
     classes = sorted({sample.label for images in loaded.values() for sample in images.samples} - {""})
     labels = f"{len(classes)} classes ({some_of(classes)})" if len(classes) > 1 else "no labels"
-    say(f"Data {data}: {counts} images; {labels}.")
+    say(f"Data {data}: {counts} images{tiles}; {labels}.")
     return loaded
 
 
@@ -23,13 +27,13 @@ def skipped_in(parts: dict[str, Images]) -> dict[str, str]:
     return {name: reason for images in parts.values() for name, reason in images.skipped.items()}
 
 
-def report_skipped(skipped: dict[str, str], full_list: str) -> None:
-    """Count and name the unreadable images. `full_list` says where the names that do not fit can be found."""
+def report_skipped(skipped: dict[str, str], full_list: str | None = None) -> None:
+    """Count and name the unreadable images. With a `full_list` to point to, only the first few."""
     if skipped:
         say(f"Skipped {len(skipped):,} unreadable image{'s' * (len(skipped) > 1)}:")
-        for name, reason in list(skipped.items())[:_NAMES_SHOWN]:
+        for name, reason in list(skipped.items())[: _NAMES_SHOWN if full_list else None]:
             say(f"  {name}: {reason}")
-        if len(skipped) > _NAMES_SHOWN:
+        if full_list and len(skipped) > _NAMES_SHOWN:
             say(f"  and {len(skipped) - _NAMES_SHOWN:,} more, listed in {full_list}")
 
 

@@ -1,39 +1,37 @@
 """A finished run's figures, for `result.json` and in words."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from keras_ssl.evaluation.collapse import diagnose
 from keras_ssl.training.clock import Clock
 from trainers.callbacks import COLLAPSE_ADVICE
 from trainers.inputs import some_of
 from trainers.scoring import Scores, Vote
 
+_MOST_CLASSES_SHOWN = 20
 
-def summarise(clock: Clock, batch_size: int, vote: Vote | None, trained: Scores, untrained: Scores) -> dict[str, Any]:
-    symptom = diagnose(trained.diversity, untrained.diversity)
+
+def summarise(
+    clock: Clock, batch_size: int, trained: Scores, untrained: Scores, symptom: str | None, frozen_seconds: float = 0.0
+) -> dict[str, Any]:
+    seconds = clock.seconds + frozen_seconds
     result: dict[str, Any] = {
         "steps": clock.steps,
-        "train_seconds": clock.seconds,
-        "images_per_second": clock.steps * batch_size / clock.seconds,
+        "train_seconds": seconds,
+        "images_per_second": clock.steps * batch_size / seconds,
         "collapsed": symptom is not None,
         "collapse_symptom": symptom,
     }
     result |= trained.diversity._asdict()
     result |= {f"{name}_untrained": value for name, value in untrained.diversity._asdict().items()}
-    if vote:
-        result |= {
-            "knn_top1": trained.knn_top1,
-            "knn_top1_untrained": untrained.knn_top1,
-            "knn_split": "test" if vote.queries.part == "test" else "validation",
-            "knn_queries": len(vote.queries.rows),
-        }
+    if trained.knn_top1 is not None:
+        result |= {"knn_top1": trained.knn_top1, "knn_top1_untrained": untrained.knn_top1}
     return result
 
 
 def describe(result: dict[str, Any], vote: Vote | None) -> str:
     lines = [
-        f"Trained for {result['steps']:,} steps in {result['train_seconds']:.0f} s "
-        f"({result['images_per_second']:,.0f} images/s).",
+        _pace(result),
         f"Spread {result['spread']:.2f} and effective rank {result['effective_rank']:.0f} "
         f"(untrained: {result['spread_untrained']:.2f} and {result['effective_rank_untrained']:.0f}).",
     ]
@@ -44,11 +42,70 @@ def describe(result: dict[str, Any], vote: Vote | None) -> str:
             f"(untrained: {result['knn_top1_untrained']:.1%}; {gain:+.1f} points)."
         )
         if vote.unseen_classes:
-            lines.append(f"Not scored, since no training image has their label: {some_of(vote.unseen_classes)}.")
+            lines.append(_not_scored(vote.unseen_classes))
         if gain <= 0 and not result["collapsed"]:
             lines.append("That is no better than untrained. Train for longer, or try another --method.")
     else:
         lines.append("Accuracy is unknown without labels. To measure it, add a few labelled images with --test_data.")
-    if result["collapsed"]:
-        lines.append(f"The encoder collapsed: {result['collapse_symptom']}. Do not use it. {COLLAPSE_ADVICE}")
-    return "\n".join(lines)
+    return "\n".join(lines + _collapse(result))
+
+
+def describe_classifier(result: dict[str, Any]) -> str:
+    lines = [_pace(result)]
+    if "accuracy" not in result:
+        lines.append("Too few images or groups to hold any out, so accuracy is unknown. Add some, or give --test_data.")
+    else:
+        lines += _accuracy(result, result["accuracy_split"]) + _per_class(result)
+        if result["accuracy_split"] == "test" and "cross_validation" in result:
+            lines += _accuracy(result["cross_validation"], "cross-validation")
+        if result["seen_by_weights"]:
+            lines.append(
+                f"The score may be too high: the run that --weights comes from had the labels of "
+                f"{result['seen_by_weights']:,} scored images or of their groups. Score on other patients."
+            )
+        elif not result["leakage_checked"]:
+            lines.append(
+                "Leakage was not checked, since not every image has a group. If images share a patient or a slide, "
+                "the score is too high: add a group column."
+            )
+    if not result["calibrated"]:
+        lines.append("There is no validation data, so the confidence is not calibrated.")
+    if result["unscored_classes"]:
+        lines.append(_not_scored(result["unscored_classes"]))
+    return "\n".join(lines + _collapse(result))
+
+
+def _accuracy(scores: dict[str, Any], split: str) -> list[str]:
+    interval = scores["accuracy_interval"]
+    doubt = "95% interval {:.1%} to {:.1%}".format(*interval) if interval else "one group, so no interval"
+    area = "" if scores["auc"] is None else f", AUC {scores['auc']:.3f}"
+    baselines = ", ".join(f"{name.replace('_', ' ')} {of['accuracy']:.1%}" for name, of in scores["baselines"].items())
+    return [
+        f"Accuracy {scores['accuracy']:.1%} on {scores['images']:,} {split} images ({doubt}), "
+        f"balanced {scores['balanced_accuracy']:.1%}{area}.",
+        f"Baselines on the same images: {baselines}.",
+    ]
+
+
+def _per_class(scores: dict[str, Any]) -> list[str]:
+    if len(scores["classes"]) > _MOST_CLASSES_SHOWN:
+        return []
+    width = max(map(len, scores["classes"]))
+    lines = [f"  {'':{width}}  sensitivity  specificity  answers, in the order of the rows"]
+    for (name, of), answers in zip(scores["per_class"].items(), scores["confusion_matrix"], strict=True):
+        rates = ("-" if of[rate] is None else f"{of[rate]:.1%}" for rate in ("sensitivity", "specificity"))
+        lines.append(f"  {name:{width}}" + "{:>13}{:>13} ".format(*rates) + "".join(f" {n:4}" for n in answers))
+    return lines
+
+
+def _pace(result: dict[str, Any]) -> str:
+    return "Trained for {steps:,} steps in {train_seconds:.0f} s ({images_per_second:,.0f} images/s).".format(**result)
+
+
+def _not_scored(classes: Sequence[str]) -> str:
+    return f"Not scored, since no training image has their label: {some_of(classes)}."
+
+
+def _collapse(result: dict[str, Any]) -> list[str]:
+    symptom = result["collapse_symptom"]
+    return [f"The encoder collapsed: {symptom}. Do not use it. {COLLAPSE_ADVICE}"] if symptom else []

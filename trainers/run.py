@@ -1,8 +1,9 @@
-"""Train an image encoder without labels, score it and export it. The same command again resumes.
+"""Train an image encoder, or with labels a classifier, score it and export it. The same command again resumes.
 
 Examples:
   python -m trainers.run --method=byol
   python -m trainers.run --method=simclr --data=photos/ --minutes=10
+  python -m trainers.run --method=triplet --data=labels.csv --augment=histology
 """
 
 import math
@@ -32,11 +33,20 @@ _text("test_data", None, "Labelled images for the final score only. Default: the
 _text("out", None, "The run folder. Default: runs/<method>-<data>.")
 _whole("epochs", None, "How long to train. Default: a number that suits the data.", lower_bound=1)
 flags.DEFINE_float("minutes", None, "How long to train, in place of --epochs.", flag_values=FLAGS)
-_text("backbone", None, f"{', '.join(BACKBONES)}. Default: resnet_mini on a CPU, resnet18 on a GPU.")
-_whole("image_size", None, "In pixels. Default: the images' own, up to 96 on a CPU and 224 on a GPU.", lower_bound=8)
+_text("backbone", None, f"{', '.join(BACKBONES)}. Default: one that suits the method, the weights and the machine.")
+_text(
+    "weights",
+    None,
+    "To start from: none, imagenet, hf://owner/model, a run folder, or a .keras or .safetensors file. "
+    "Default: imagenet for the methods that use labels, and otherwise none.",
+)
+_whole("folds", None, "Also cross-validate a classifier, in this many folds of whole groups. Default: 0.", 0)
+_whole("image_size", None, "In pixels. Default: the images' own, up to 224, or 96 to pretrain on a CPU.", lower_bound=8)
+_whole("tile", None, "Cut large images into tiles of this many pixels, and pool each image's tiles.", lower_bound=8)
+flags.DEFINE_float("mpp", None, "Microns per pixel at which slides are cut. Default: 0.5.", 0.01, 100, FLAGS)
 _whole("batch_size", None, "Images per step, over all replicas. Default: the recipe's.", lower_bound=2)
 _text("recipe", None, "fast (default) learns most in minutes to hours; paper has the published settings.")
-_text("augment", None, "natural (default), or text for characters and pages, which must not be mirrored.")
+_text("augment", None, "natural (default), histology for H&E tissue, or text, which must not be mirrored.")
 flags.DEFINE_multi_string("set", [], "name=value, to change one option of the recipe. Repeatable.", flag_values=FLAGS)
 _text("strategy", None, "single, mirrored, or auto (default): mirrored where there are several GPUs.")
 _whole("replicas", None, "How many GPUs to mirror over, or logical CPUs where there is no GPU.", lower_bound=1)
@@ -63,11 +73,15 @@ def requested_settings() -> dict[str, Any]:
             raise unknown(name, given[name], choices)
     if "epochs" in given and "minutes" in given:
         raise InputError("Give --epochs or --minutes, not both.")
+    if given.get("folds") == 1:
+        raise InputError("--folds must be 2 or more, or 0 for none.")
     if not 0 < given.get("minutes", 1) < math.inf:
         raise InputError("--minutes must be above 0.")
     for name in ("data", "test_data"):
         if name in given and is_path(given[name]):
             given[name] = os.path.abspath(os.path.expanduser(given[name]))
+    if given.get("weights", "none") not in ("none", "imagenet") and not given["weights"].startswith("hf://"):
+        given["weights"] = os.path.abspath(os.path.expanduser(given["weights"]))
     options = {"batch_size": given.pop("batch_size")} if "batch_size" in given else {}
     for assignment in given.pop("set"):
         name, equals, value = assignment.partition("=")
@@ -97,9 +111,9 @@ def main() -> None:
         raise InputError(f"Give --method, one of: {', '.join(REGISTRY)}. Start with byol.")
 
     import_tensorflow()
-    from trainers.pretrain import pretrain
+    from trainers.train import train
 
-    pretrain(folder, stored, requested)
+    train(folder, stored, requested)
 
 
 if __name__ == "__main__":

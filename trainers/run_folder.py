@@ -15,7 +15,7 @@ from keras_ssl.errors import InputError
 from keras_ssl.files import atomically
 
 FORMAT_VERSION = 1
-_FIXED_SETTINGS = ("method", "backbone", "image_size", "recipe", "augment", "seed")
+_FIXED_SETTINGS = ("method", "backbone", "image_size", "tile", "mpp", "recipe", "augment", "seed")
 _PACKAGES = ("keras_ssl", "tensorflow", "keras", "numpy", "PIL")
 _CHECKPOINTS_KEPT = 2
 
@@ -47,11 +47,13 @@ class RunFolder:
         pairs = {name: (stored[name], wanted.get(name, stored[name])) for name in _FIXED_SETTINGS}
         if stored["test_data"] and Path(stored["test_data"]).exists():  # it may be added later, or moved
             pairs["test_data"] = (stored["test_data"], wanted.get("test_data", stored["test_data"]))
+        if not Path(stored["weights"]).is_absolute() or Path(stored["weights"]).exists():  # a file may be moved
+            pairs["weights"] = (stored["weights"], wanted.get("weights", stored["weights"]))
         if resolved:
             pairs |= {name: (value, wanted["options"][name]) for name, value in stored["options"].items()}
         differences = [f"{name} is {old} there and {new} here" for name, (old, new) in pairs.items() if old != new]
         if resolved and stored["data_fingerprint"] != wanted["data_fingerprint"]:
-            differences.append(f"the training images in --data are not those that it read from {stored['data']}")
+            differences.append(f"the training images in --data are not those of {stored['data']}, or were relabelled")
         if differences:
             raise InputError(
                 f"{self.path} holds a run with other settings: {'; '.join(differences)}. "

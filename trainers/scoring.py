@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
+import keras
 import numpy as np
 
 from keras_ssl.data.cache import Images
@@ -12,6 +13,7 @@ from keras_ssl.data.splits import hold_out
 from keras_ssl.evaluation.collapse import Diversity, diversity
 from keras_ssl.evaluation.embedding import Embedder
 from keras_ssl.evaluation.knn import knn_accuracy
+from trainers.strategy import has_gpu
 
 
 class Rows(NamedTuple):
@@ -59,6 +61,14 @@ class Scorer:
             bank=self.vote.bank.at_most(bank), queries=self.vote.queries.at_most(queries)
         )
         return dataclasses.replace(self, sample=self.sample.at_most(sample), vote=vote)
+
+    def affordable(self, network: keras.Model) -> Self:
+        """A sample that takes about a second, and is the same each time, so that a run's scores can be compared."""
+        shape = self.sample.images.pixels.shape
+        # On vectors even a large network is quick. On maps, each weight is used many times.
+        cost = network.count_params() / 2e6 * max(shape[1] / 96, 1) ** 2 if len(shape) == 4 else 1
+        share = 1.0 if has_gpu() else min(max(1 / cost, 0.1), 1.0)
+        return self.limited(sample=300 * share, bank=1500 * share, queries=700 * share)
 
     def score(self, embedder: Embedder, on_progress: Callable[[int], object] | None = None) -> Scores:
         def embed(chosen: Rows) -> np.ndarray:

@@ -7,14 +7,16 @@ from typing import Any
 
 from export.command import say
 from keras_ssl import methods
+from keras_ssl.backbones import weights
 from keras_ssl.data.decode import typical_side
 from keras_ssl.data.sample import Sample
 from keras_ssl.data.sources import DEMO
+from keras_ssl.data.tiles import Tiling
+from keras_ssl.errors import InputError
 from keras_ssl.training.recipe import Recipe
 from trainers.strategy import has_gpu
 
 _MOST_PER_REPLICA = 256
-_FEWEST_STEPS = 500
 
 
 @dataclass(frozen=True)
@@ -26,12 +28,16 @@ class Settings:
     test_data: str | None
     data_fingerprint: str
     backbone: str
+    weights: str
     image_size: int
+    tile: int | None
+    mpp: float
     recipe: str
     augment: str
     seed: int
     epochs: int | None
     minutes: float | None
+    folds: int | None
     batch_size: int
     strategy: str
     replicas: int
@@ -43,7 +49,7 @@ class Settings:
         devices = f"{self.replicas} {'GPU' if has_gpu() else 'CPU'} replica{'s' * (self.replicas > 1)}"
         options = ", ".join(f"{name}={value}" for name, value in self.options.items())
         return (
-            f"Training {self.method} on {self.backbone} at {self.image_size} px for {length}: "
+            f"Training {self.method} on {self.backbone} at {self.image_size} px for {length}: weights {self.weights}, "
             f"{self.augment} augmentation, {self.precision}, {devices}, seed {self.seed}.\n"
             f"Recipe {self.recipe}: {options}."
         )
@@ -55,8 +61,10 @@ def choose(stored: dict[str, Any], requested: dict[str, Any]) -> dict[str, Any]:
     for pair in ({"epochs", "minutes"}, {"strategy", "replicas"}):
         if pair & set(requested):
             stored = {name: value for name, value in stored.items() if name not in pair}
-    defaults = {"data": DEMO, "recipe": "fast", "seed": 0, "strategy": "auto", "precision": "auto"}
-    chosen = dict.fromkeys(("test_data", "epochs", "minutes", "replicas")) | defaults | stored | requested
+    defaults = {"data": DEMO, "recipe": "fast", "seed": 0, "strategy": "auto", "precision": "auto", "mpp": Tiling().mpp}
+    chosen: dict[str, Any] = (
+        dict.fromkeys(("test_data", "epochs", "minutes", "tile", "folds", "replicas")) | defaults | stored | requested
+    )
     chosen["options"] = stored.get("options", {}) | requested["options"]
     if chosen["data"] == DEMO:
         # A first look: a few hundred small steps, which a laptop takes within three minutes.
@@ -65,13 +73,45 @@ def choose(stored: dict[str, Any], requested: dict[str, Any]) -> dict[str, Any]:
         if not chosen["minutes"] and not chosen["epochs"]:
             chosen["epochs"] = 5
     chosen.setdefault("augment", "natural")
-    chosen.setdefault("backbone", "resnet18" if has_gpu() else "resnet_mini")
+    uses_labels = methods.get(chosen["method"]).uses_labels
+    chosen.setdefault("weights", "imagenet" if uses_labels else "none")
+    if chosen["folds"] and not uses_labels:
+        raise InputError(f"--folds scores a classifier, and {chosen['method']} makes none. Leave it out.")
+    if chosen["weights"] != "none" and not uses_labels:
+        # At the rate that suits random weights, training would undo what these have learned.
+        chosen["options"].setdefault("learning_rate", recipe_for(chosen).learning_rate / 10)
     return chosen
 
 
-def default_image_size(train: list[Sample]) -> int:
-    largest = 224 if has_gpu() else 96
-    return min(max(typical_side(train) or largest, 16), largest)
+def with_backbone(chosen: dict[str, Any]) -> dict[str, Any]:
+    """Add the backbone and the image size where the weights decide them, and otherwise a default backbone."""
+    if chosen["weights"] == "none":
+        return {"backbone": "resnet18" if has_gpu() else "resnet_mini"} | chosen
+    if chosen["weights"] == "imagenet":
+        chosen = {"backbone": "resnet50" if methods.get(chosen["method"]).uses_labels else "resnet18"} | chosen
+        weights.fetch_imagenet(chosen["backbone"])  # a failed download should not have to wait for the data
+        return chosen
+    model, size = weights.load(chosen["weights"], chosen.get("backbone"))
+    if model.input_shape[1] not in (None, chosen.get("image_size", size)):
+        raise InputError(f"{chosen['weights']} takes only images of {size} px. Leave out --image_size.")
+    decides_size = size and (model.input_shape[1] or not chosen["tile"])
+    return {"backbone": model.name} | ({"image_size": size} if decides_size else {}) | chosen
+
+
+def default_image_size(train: list[Sample], chosen: dict[str, Any]) -> int:
+    if chosen["tile"]:
+        return chosen["tile"]
+    pretrained = chosen["weights"] != "none"
+    # A classifier's frozen layers see each image only a few times, so even a CPU can afford the detail.
+    largest = 224 if has_gpu() or (pretrained and methods.get(chosen["method"]).uses_labels) else 96
+    # Published networks shrink an image 32 times.
+    return min(max(typical_side(train) or largest, 64 if pretrained else 16), largest)
+
+
+def tiling_for(chosen: dict[str, Any], images: int) -> Tiling:
+    """A slide can hold 100,000 tiles, so each training image gets an equal share of a budget."""
+    budget = 7000 if methods.get(chosen["method"]).uses_labels else 50_000
+    return Tiling(chosen["tile"], chosen["mpp"], max(budget // images, 4))
 
 
 def recipe_for(chosen: dict[str, Any]) -> Recipe:
@@ -90,7 +130,8 @@ def resolve(chosen: dict[str, Any], images: int) -> Settings:
         say(f"{change}, to suit {images:,} images and this machine.")
     epochs = chosen["epochs"]
     if not epochs and not chosen["minutes"]:
-        enough_steps = math.ceil(_FEWEST_STEPS / (images // recipe.batch_size))
+        fewest_steps = 1000 if methods.get(chosen["method"]).uses_labels else 500
+        enough_steps = math.ceil(fewest_steps / max(images // recipe.batch_size, 1))
         epochs = recipe.default_epochs or max(100 if has_gpu() else 10, enough_steps)
     final: dict[str, Any] = chosen | {
         "epochs": epochs,

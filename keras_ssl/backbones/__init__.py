@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     import keras
 
 # Each name is a function in the module beside it, which is imported on use.
-BACKBONES = {"resnet_mini": "resnet", "resnet18": "resnet", "resnet50": "resnet"}
+BACKBONES = {"resnet_mini": "resnet", "resnet18": "resnet", "resnet50": "resnet", "vgg16": "vgg", "vgg19": "vgg"}
 
 
 def create(name: str, image_size: int, **options: Any) -> "keras.Model":
@@ -17,3 +17,14 @@ def create(name: str, image_size: int, **options: Any) -> "keras.Model":
     if name not in BACKBONES:
         raise unknown("backbone", name, BACKBONES)
     return getattr(importlib.import_module(f"{__name__}.{BACKBONES[name]}"), name)(image_size, **options)
+
+
+def pretrained(name: str | None = None, weights: str = "imagenet") -> "keras.Model":
+    """A backbone with all its weights loaded, and the preprocessing that they were trained with.
+
+    `weights` is `imagenet`, `hf://owner/model`, a `.safetensors` file, a `.keras` file or a run folder. `name` may be
+    left out where the weights say what they are.
+    """
+    from keras_ssl.backbones.weights import load
+
+    return load(weights, name).model

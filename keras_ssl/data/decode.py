@@ -23,18 +23,31 @@ class Decoded(NamedTuple):
     images: np.ndarray  # uint8 [count, size, size, 3], one for each sample that was not skipped
     samples: list[Sample]
     skipped: dict[str, str]  # name: reason
+    files_read: float  # skipped ones too, and a fraction for some of a file's tiles
 
 
 def decode(source: str | memoryview, size: int) -> np.ndarray:
     """uint8 RGB: the image upright and on white, as a viewer shows it, with its central square resized to `size`."""
+    # A JPEG can be decoded at a half, quarter or eighth of its size. With this margin the result hardly differs.
+    image = open_upright(source, least_side=3 * size)
+    side = min(image.size)
+    left, top = (image.width - side) / 2, (image.height - side) / 2
+    return np.asarray(image.resize((size, size), Image.Resampling.BILINEAR, (left, top, left + side, top + side)))
+
+
+def open_upright(source: str | memoryview, least_side: int | None = None) -> Image.Image:
     with _open(source) as file:
-        # A JPEG can be decoded at a half, quarter or eighth of its size. With this margin the result hardly differs.
-        file.draft("RGB", (3 * size, 3 * size))
+        if least_side:
+            file.draft("RGB", (least_side, least_side))
         ImageOps.exif_transpose(file, in_place=True)
-        image = _to_rgb(file)
-        side = min(image.size)
-        left, top = (image.width - side) / 2, (image.height - side) / 2
-        return np.asarray(image.resize((size, size), Image.Resampling.BILINEAR, (left, top, left + side, top + side)))
+        return to_rgb(file)
+
+
+def reason_for(error: Exception) -> str:
+    """Why a file could not be read, in words."""
+    if isinstance(error, UnidentifiedImageError):
+        return "not a JPEG, PNG, TIFF, BMP, WebP or GIF that can be read"
+    return getattr(error, "strerror", None) or str(error)
 
 
 def decode_all(samples: Sequence[Sample], size: int) -> Iterator[Decoded]:
@@ -75,20 +88,18 @@ def _decode_some(samples: Sequence[Sample], size: int) -> Decoded:
         try:
             images.append(decode(sample.source, size))
             kept.append(sample)
-        except UnidentifiedImageError:
-            skipped[sample.name] = "not a JPEG, PNG, TIFF, BMP, WebP or GIF that can be read"
         except MemoryError:
             raise
         except Exception as error:  # a damaged file makes Pillow raise errors of many types
-            skipped[sample.name] = getattr(error, "strerror", None) or str(error)
-    return Decoded(np.array(images, np.uint8).reshape(-1, size, size, 3), kept, skipped)
+            skipped[sample.name] = reason_for(error)
+    return Decoded(np.array(images, np.uint8).reshape(-1, size, size, 3), kept, skipped, len(samples))
 
 
 def _open(source: str | memoryview) -> Image.Image:
     return Image.open(source if isinstance(source, str) else io.BytesIO(source), formats=_FORMATS)
 
 
-def _to_rgb(image: Image.Image) -> Image.Image:
+def to_rgb(image: Image.Image) -> Image.Image:
     if image.mode in ("I", "F"):
         raise ValueError("signed or 32-bit pixels have no agreed range; save it with 8 or 16 unsigned bits")
     if image.mode.startswith("I;16"):  # `convert` would clip these at 255

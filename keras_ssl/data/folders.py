@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
+from keras_ssl.data import slides
 from keras_ssl.data.sample import SPLIT_NAMES, Sample
 from keras_ssl.errors import InputError
 
@@ -20,7 +21,7 @@ def list_folder(root: Path) -> list[Sample]:
     """Every image below `root`, in order of name, with no label."""
     samples = [Sample(name, os.path.join(root, name)) for name in sorted(_image_names(str(root), "", ()))]
     if not samples:
-        raise InputError(f"{root} holds no images. JPEG, PNG, TIFF, BMP, WebP and GIF files are read, at any depth.")
+        raise InputError(f"{root} holds no images. JPEG, PNG, TIFF, BMP, WebP, GIF and slide files are read.")
     return samples
 
 
@@ -79,5 +80,5 @@ def _image_names(folder: str, prefix: str, ancestors: tuple[str, ...]) -> Iterat
             continue
         if entry.is_dir():
             yield from _image_names(entry.path, f"{prefix}{entry.name}/", (*ancestors, real))
-        elif entry.name.lower().endswith(_READABLE + _UNREADABLE):
+        elif entry.name.lower().endswith(_READABLE + slides.SUFFIXES + _UNREADABLE):
             yield prefix + entry.name

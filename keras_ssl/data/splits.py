@@ -22,7 +22,8 @@ def by_split(samples: Sequence[Sample], test_samples: Sequence[Sample] = ()) -> 
         for sample in part:
             path = os.path.normpath(sample.source) if isinstance(sample.source, str) else ""
             for kind, value in (("Image", path), ("Group", sample.group)):
-                if value and (home := homes.setdefault((kind, value), split)) != split:
+                key = (kind, value if kind == "Image" else " ".join(value.casefold().split()))
+                if value and (home := homes.setdefault(key, split)) != split:
                     raise InputError(
                         f"{kind} {value} is in both the {home} and the {split} data, which would inflate the score. "
                         "Keep it in one."
@@ -31,18 +32,24 @@ def by_split(samples: Sequence[Sample], test_samples: Sequence[Sample] = ()) -> 
 
 
 def hold_out(samples: Sequence[Sample], share: float = 0.2, most: int = 2000) -> np.ndarray:
-    """A mask over `samples` that picks labelled ones to validate on: whole groups, and never all of a class."""
+    """A mask over `samples` that picks labelled ones to validate on: whole groups, and never all of a class.
+
+    Where groups are large it may exceed the share to reach a second class, but never exceeds half.
+    """
     groups = defaultdict(list)
     for row, sample in enumerate(samples):
         if sample.label:
-            groups[sample.group or row].append(row)
+            groups[sample.group or sample.name].append(row)
     remaining = Counter(sample.label for sample in samples if sample.label)
     wanted = min(share * remaining.total(), most)
+    room, covered = remaining.total() / 2, set[str]()
     held, members = np.zeros(len(samples), bool), list(groups.values())
     for number in np.random.default_rng(0).permutation(len(members)):
         taken = Counter(samples[row].label for row in members[number])
-        if wanted > 0 and all(remaining[label] > count for label, count in taken.items()):
+        is_needed = wanted > 0 or (len(covered) < 2 and not covered.issuperset(taken))
+        if is_needed and taken.total() <= room and all(remaining[label] > count for label, count in taken.items()):
             held[members[number]] = True
             remaining.subtract(taken)
-            wanted -= taken.total()
+            covered.update(taken)
+            wanted, room = wanted - taken.total(), room - taken.total()
     return held

@@ -25,13 +25,14 @@ def diversity(embeddings: np.ndarray) -> Diversity:
     return Diversity(float(np.linalg.norm(singular)), float(np.exp(-np.sum(shares * np.log(shares)))))
 
 
-def diagnose(trained: Diversity, untrained: Diversity) -> str | None:
+def diagnose(trained: Diversity, untrained: Diversity, by_rank: bool = True) -> str | None:
     """The kind of collapse in plain words, or None.
 
     The untrained encoder is the yardstick, because few or similar images give low figures with nothing wrong.
+    Turn `by_rank` off for an encoder that learns from labels: it needs only a direction for each class.
     """
     if trained.spread < max(0.1 * untrained.spread, 1e-3):
         return "every image gets nearly the same embedding"
-    if trained.effective_rank < min(0.25 * untrained.effective_rank, 8):
+    if by_rank and trained.effective_rank < min(0.25 * untrained.effective_rank, 8):
         return f"the embeddings vary in only about {trained.effective_rank:.0f} directions"
     return None

@@ -1,5 +1,6 @@
 """Runs an encoder over many images."""
 
+import functools
 from collections.abc import Callable
 
 import keras
@@ -10,19 +11,20 @@ from keras_ssl.training.tuning import tuned
 from keras_ssl.typing import Tensor
 
 # Batches of about this size keep a CPU's caches warm and the memory small, whatever the image size.
-_PIXELS_PER_BATCH = 2**18
+_VALUES_PER_BATCH = 3 * 2**18
 
 
 class Embedder:
-    """Embeds uint8 images with the encoder's current weights, which it never changes."""
+    """Embeds uint8 images, or frozen layers' features, with the encoder's current weights, which it never changes."""
 
     def __init__(self, encoder: keras.Model, precision: str = "float32") -> None:
         def forward(images: Tensor) -> Tensor:
             with tuned(encoder, precision):
                 return tf.cast(encoder(tf.cast(images, "float32"), training=False), "float32")
 
-        self._forward = tf.function(
-            forward, input_signature=[tf.TensorSpec((None, None, None, 3), "uint8")], autograph=False
+        traced = tf.function(forward, autograph=False)
+        self._forward_for = functools.cache(
+            lambda shape, dtype: traced.get_concrete_function(tf.TensorSpec((None, *shape), dtype))
         )
 
     def __call__(
@@ -30,10 +32,10 @@ class Embedder:
     ) -> np.ndarray:
         """float32 `[count, features]` for these `rows` of `images`, or for all."""
         rows = np.arange(len(images)) if rows is None else rows
-        batch = max(_PIXELS_PER_BATCH // (images.shape[1] * images.shape[2]), 8)
+        forward, batch = self._forward_for(images.shape[1:], images.dtype), max(_VALUES_PER_BATCH // images[0].size, 8)
         parts = []
         for start in range(0, len(rows), batch):
-            parts.append(self._forward(images[rows[start : start + batch]]).numpy())
+            parts.append(forward(tf.constant(images[rows[start : start + batch]])).numpy())
             if on_progress:
                 on_progress(len(parts[-1]))
         return np.concatenate(parts)

@@ -19,6 +19,12 @@ REGISTRY = {
     "byol": Entry("non_contrastive", "predict a momentum teacher's embedding of another view", "byol:BYOL"),
     "simclr": Entry("contrastive", "pick out an image's other view from the rest of the batch", "simclr:SimCLR"),
     "moco_v2": Entry("contrastive", "pick out the other view from a queue of past images", "moco_v2:MoCoV2"),
+    "siamese": Entry(
+        "metric", "with labels, pull pairs of one class together and push others apart", "siamese:Siamese"
+    ),
+    "triplet": Entry("metric", "with labels, put an image nearer to its class than to another", "triplet:Triplet"),
+    "supcon": Entry("metric", "with labels, pick out an image's class from the rest of the batch", "supcon:SupCon"),
+    "arcface": Entry("metric", "with labels, put an image at a small angle to its class's centre", "arcface:ArcFace"),
 }
 
 

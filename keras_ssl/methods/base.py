@@ -1,4 +1,4 @@
-"""What all self-supervised methods share: an encoder, random views and a recipe."""
+"""What all methods share: an encoder, random views and a recipe."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ from keras_ssl.training.learner import Batch, Learner
 from keras_ssl.training.recipe import Recipe
 from keras_ssl.typing import Shape, Tensor
 from keras_ssl.views.augment import DRAWS_PER_VIEW, augment, uniform_draws
-from keras_ssl.views.presets import AUGMENTS, PRESETS
+from keras_ssl.views.presets import AUGMENTS, ViewSpec
 
 Views = list[Tensor]
 
@@ -24,12 +24,13 @@ class Method(Learner):
     Args:
         encoder: any Keras model from RGB pixels in 0-255 to one vector per image.
         recipe: `fast` or `paper`.
-        augment: the kind of image, `natural` or `text`.
+        augment: the kind of image, `natural`, `text` or `histology`.
         seed: decides the order of the images and every view.
         **options: changes to the recipe, such as `learning_rate=0.001`.
     """
 
     recipes: ClassVar[Mapping[str, Recipe]]
+    uses_labels: ClassVar[bool] = False
 
     def __init__(
         self, encoder: keras.Model, recipe: str = "fast", augment: str = "natural", seed: int = 0, **options: Any
@@ -45,6 +46,11 @@ class Method(Learner):
         if name not in cls.recipes:
             raise unknown("recipe", name, cls.recipes)
         return cls.recipes[name]
+
+    @classmethod
+    def encoder_for(cls, backbone: keras.Model, recipe: Recipe | None = None, pretrained: bool = True) -> keras.Model:
+        """The encoder that this method makes of a backbone."""
+        return backbone
 
     def build_heads(self, features: int) -> None:
         """Create the heads and the state, for an encoder with this many outputs."""
@@ -71,10 +77,13 @@ class Method(Learner):
     def batch_loss(self, batch: Batch) -> tuple[Tensor, Any]:
         return self.objective(self.make_views(batch))
 
+    def view_specs(self) -> list[ViewSpec]:
+        return [AUGMENTS[self.augment](spec) for spec in self.recipe.presets[self.recipe.views]]
+
     def make_views(self, batch: Batch) -> Views:
         """Draws depend on the seed, the step and the place in the global batch, and so not on the replica count."""
         images, size = batch["image"], self._fixed_size() or batch["view_size"]
-        specs = [AUGMENTS[self.augment](spec) for spec in PRESETS[self.recipe.views]]
+        specs = self.view_specs()
         shape = (images.shape[0] * replicas.count(), len(specs), DRAWS_PER_VIEW)
         draws = replicas.own_rows(uniform_draws(shape, self.seed, batch["step"]))
         return [augment(images, spec, size, draws[:, number]).pixels for number, spec in enumerate(specs)]

@@ -6,7 +6,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_ssl.optim.base import MomentumOptimizer
+from keras_ssl.optim.adam import Adam
 from keras_ssl.typing import Tensor
 
 # Each round maps a singular value s to 3.4445 s - 4.775 s³ + 2.0315 s⁵, which draws it towards one.
@@ -14,42 +14,31 @@ _POLYNOMIAL = (3.4445, -4.775, 2.0315)
 _ROUNDS = 3
 # A kernel's step has this root mean square, which is about Adam's. Biases and norms take larger ones.
 _KERNEL_STEP, _VECTOR_STEP = 0.2, 3.0
-_SQUARE_MOMENTUM = 0.99
 
 
 @keras.saving.register_keras_serializable("keras_ssl")
-class Muon(MomentumOptimizer):
+class Muon(Adam):
     """Kernels take an orthogonalised Nesterov step, with decoupled weight decay. Other variables take Adam's.
 
     Orthogonalising moves a kernel as far in its rare directions as in its dominant ones, which learns more per step.
     """
+
+    square_momentum = 0.99
 
     def __init__(
         self, learning_rate: float = 0.01, decay_rate: float = 0.0, momentum: float = 0.7, **kwargs: Any
     ) -> None:
         super().__init__(learning_rate, decay_rate, momentum, **kwargs)
 
-    def build(self, variables: list[keras.Variable]) -> None:
-        super().build(variables)
-        self.squares: list[Any] = [
-            self.add_variable_from_reference(variable, "square") if len(variable.shape) < 2 else None
-            for variable in variables
-        ]
+    def keeps_square_of(self, variable: keras.Variable) -> bool:
+        return len(variable.shape) < 2
 
     def step(self, index: int, gradient: Tensor, weight: Tensor) -> Tensor:
-        velocity = self.accumulate(index, gradient)
         if len(weight.shape) < 2:
-            return self._adam_step(index, gradient, velocity)
-        matrix = ops.reshape(gradient + self.momentum * velocity, (-1, weight.shape[-1]))
+            return _VECTOR_STEP * super().step(index, gradient, weight)
+        matrix = ops.reshape(gradient + self.momentum * self.accumulate(index, gradient), (-1, weight.shape[-1]))
         scale = _KERNEL_STEP * math.sqrt(max(matrix.shape))
         return scale * ops.reshape(orthogonalize(matrix), weight.shape) + self.decay_rate * weight
-
-    def _adam_step(self, index: int, gradient: Tensor, velocity: Tensor) -> Tensor:
-        square = _SQUARE_MOMENTUM * self.squares[index].value + (1 - _SQUARE_MOMENTUM) * gradient * gradient
-        self.assign(self.squares[index], square)
-        count = ops.cast(self.iterations + 1, "float32")
-        scale = _VECTOR_STEP * (1 - self.momentum) / (1 - self.momentum**count)
-        return scale * velocity / (ops.sqrt(square / (1 - _SQUARE_MOMENTUM**count)) + 1e-8)
 
 
 def orthogonalize(matrix: Tensor) -> Tensor:

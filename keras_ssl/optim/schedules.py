@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 
 DECAYS: dict[str, Callable[[float], float]] = {
+    "constant": lambda done: 1.0,
     "linear": lambda done: 1 - done,
     "cosine": lambda done: (1 + math.cos(math.pi * done)) / 2,
 }

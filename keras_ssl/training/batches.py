@@ -1,8 +1,10 @@
 """Brings `fit`'s input to one form: fixed-size batches whose order is a function of the seed and the step."""
 
+import functools
+import itertools
 import tempfile
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -10,10 +12,23 @@ import tensorflow as tf
 from keras_ssl.errors import InputError
 
 
-def as_images(data: Any) -> np.ndarray:
+class Feed(NamedTuple):
+    batch_at: Callable[[int], dict[str, np.ndarray]]  # from the step's number
+    steps_per_epoch: int
+    image_size: int
+
+    def dataset(self, first_step: int) -> tf.data.Dataset:
+        """Endless batches, from `first_step` on."""
+        signature = {name: tf.TensorSpec(rows.shape, rows.dtype) for name, rows in self.batch_at(first_step).items()}
+        return tf.data.Dataset.from_generator(
+            lambda: (self.batch_at(step) for step in itertools.count(first_step)), output_signature=signature
+        ).prefetch(2)
+
+
+def read_images(data: Any) -> tuple[np.ndarray, list[Any] | None]:
     """uint8 `[count, height, width, 3]` from an array, or from a `tf.data.Dataset` of images or batches of them.
 
-    A data set is read once, into a temporary file. Its labels are ignored.
+    A data set is read once, into a temporary file. Its labels come second, if it has any.
     """
     if not isinstance(data, tf.data.Dataset):
         images = np.asarray(data)
@@ -21,14 +36,18 @@ def as_images(data: Any) -> np.ndarray:
             raise InputError(f"An array of shape {list(images.shape)} is one image. Pass many, stacked.")
         if images.dtype != np.uint8:
             _require_0_to_255(images.max(initial=0))
-        return _rgb_bytes(images)
+        return _rgb_bytes(images), None
     if data.cardinality() == tf.data.INFINITE_CARDINALITY:
         raise InputError("The data set repeats for ever. Pass one epoch of it: fit shuffles and repeats by itself.")
     with tempfile.TemporaryFile() as file:
         shapes, brightest = set(), 0.0
+        labels: list[Any] = []
         for element in data.as_numpy_iterator():
-            element = element[0] if isinstance(element, tuple) else element
-            element = element["image"] if isinstance(element, dict) else element
+            element, label = (*element, None)[:2] if isinstance(element, tuple) else (element, None)
+            if isinstance(element, dict):
+                element, label = element["image"], element.get("label", label)
+            if label is not None:
+                labels.extend([label] if _is_one_image(element) else np.atleast_1d(label))
             batch = _rgb_bytes(element[None] if _is_one_image(element) else element)
             shapes.add(batch.shape[1:])
             brightest = max(brightest, element.max())
@@ -37,25 +56,44 @@ def as_images(data: Any) -> np.ndarray:
             raise InputError(f"The data set must hold images of one size, and has {sorted(shapes) or 'none'}.")
         _require_0_to_255(brightest)
         file.flush()
-        return np.memmap(file, np.uint8, "r").reshape(-1, *shapes.pop())
+        return np.memmap(file, np.uint8, "r").reshape(-1, *shapes.pop()), labels or None
 
 
-def batches(images: np.ndarray, batch_size: int, seed: int, first_step: int) -> tf.data.Dataset:
-    """Endless batches of `image` and `id`, from `first_step` on. Each epoch leaves out a different short remainder."""
+def as_labels(labels: Any, count: int) -> np.ndarray:
+    """One label for each of `count` images, as text."""
+    if labels is None:
+        raise InputError("This method learns from labels. Pass fit(images, labels), or a data set of both.")
+    labels = np.asarray(labels)
+    if labels.shape not in ((count,), (count, 1)):
+        raise InputError(f"Pass one label for each of the {count} images, not an array of shape {list(labels.shape)}.")
+    values = labels.ravel().tolist()
+    if any(value is None or value != value for value in values):
+        raise InputError("A label is None or NaN. Give an image that has no label the empty text.")
+    return np.array([value.decode() if isinstance(value, bytes) else str(value) for value in values])
 
-    def generate() -> Iterator[dict[str, np.ndarray]]:
-        epoch, start = divmod(first_step, len(images) // batch_size)
-        while True:
-            order = np.random.default_rng([seed, epoch]).permutation(len(images)).astype("int32")
-            for ids in order[: len(images) - len(images) % batch_size].reshape(-1, batch_size)[start:]:
-                yield {"image": images[ids], "id": ids}
-            epoch, start = epoch + 1, 0
 
-    signature = {
-        "image": tf.TensorSpec((batch_size, *images.shape[1:]), tf.uint8),
-        "id": tf.TensorSpec((batch_size,), tf.int32),
-    }
-    return tf.data.Dataset.from_generator(generate, output_signature=signature).prefetch(2)
+def shuffled(images: np.ndarray, batch_size: int, seed: int) -> Feed:
+    """Batches of `image` and `id`."""
+    rows_at = shuffled_rows(len(images), batch_size, seed)
+
+    def batch_at(step: int) -> dict[str, np.ndarray]:
+        return {"image": images[rows_at(step)], "id": rows_at(step)}
+
+    return Feed(batch_at, len(images) // batch_size, min(images.shape[1:3]))
+
+
+def shuffled_rows(count: int, batch_size: int, seed: int) -> Callable[[int], np.ndarray]:
+    """The rows of each step. Each epoch has its own order, and leaves out a different short remainder."""
+
+    @functools.lru_cache(1)
+    def order_of(epoch: int) -> np.ndarray:
+        return np.random.default_rng([seed, epoch]).permutation(count).astype("int32")
+
+    def rows_at(step: int) -> np.ndarray:
+        epoch, place = divmod(step, count // batch_size)
+        return order_of(epoch)[place * batch_size : (place + 1) * batch_size]
+
+    return rows_at
 
 
 def _is_one_image(array: np.ndarray) -> bool:

@@ -13,13 +13,13 @@ import tensorflow as tf
 from keras_ssl import replicas
 from keras_ssl.errors import InputError
 from keras_ssl.optim import schedules
-from keras_ssl.training.batches import as_images, batches
+from keras_ssl.training.batches import Feed, read_images, shuffled
 from keras_ssl.training.clock import Clock
 from keras_ssl.training.recipe import Recipe
 from keras_ssl.training.tuning import resolve_precision, tuned, warn_if_onednn_came_too_late
 from keras_ssl.typing import Tensor
 
-# `image` and `id` hold this replica's rows. `step`, `progress` and `view_size` are scalars.
+# `image` or `features`, `id` and any `label` hold this replica's rows. `step`, `progress` and `view_size` are scalars.
 Batch = dict[str, Tensor]
 
 
@@ -87,6 +87,7 @@ class Learner(keras.Model):
     def fit(
         self,
         x: Any,
+        y: Any = None,
         *,
         epochs: int | None = None,
         minutes: float | None = None,
@@ -106,9 +107,8 @@ class Learner(keras.Model):
         length = minutes if minutes is not None else epochs if epochs is not None else 1
         if (epochs is not None and minutes is not None) or not 0 < length < math.inf:
             raise InputError("Give one positive length: epochs or minutes.")
-        images = as_images(x)
-        self.prepare(images.shape, batch_size)
-        steps_per_epoch = len(images) // self.recipe.batch_size
+        feed = self.feed(x, y, batch_size)
+        steps_per_epoch = feed.steps_per_epoch
 
         timed = minutes is not None
         already = 0 if resume else self.clock.seconds if timed else self.clock.steps
@@ -117,15 +117,23 @@ class Learner(keras.Model):
         first_epoch = self.clock.steps // steps_per_epoch if resume else 0
         epochs_left = 10**9 if timed else math.ceil((end - self.clock.steps) / steps_per_epoch)
 
-        self._image_size, self._last_tick = min(images.shape[1:3]), time.monotonic()
+        self._image_size, self._last_tick = feed.image_size, time.monotonic()
         return super().fit(
-            batches(images, self.recipe.batch_size, self.seed, self.clock.steps),
+            feed.dataset(self.clock.steps),
             initial_epoch=first_epoch,
             epochs=first_epoch + (0 if self.clock.finished else epochs_left),
             steps_per_epoch=steps_per_epoch,
             shuffle=False,
             **kwargs,
         )
+
+    def feed(self, x: Any, y: Any, batch_size: int | None) -> Feed:
+        """Call `prepare` for `fit`'s input, and say what each step reads of it."""
+        if y is not None:
+            raise InputError(f"{type(self).__name__} learns without labels. Pass the images alone.")
+        images, _ = read_images(x)
+        self.prepare(images.shape, batch_size)
+        return shuffled(images, self.recipe.batch_size, self.seed)
 
     def prepare(self, data_shape: tuple[int, ...], batch_size: int | None = None) -> None:
         """Fit the recipe to data of this shape, and create all state. `fit` calls this; so may you, to load weights."""

@@ -3,17 +3,18 @@
 import dataclasses
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import keras
 
 from keras_ssl.errors import InputError, unknown
+from keras_ssl.optim.adam import Adam
 from keras_ssl.optim.lars import LARS, CoupledSGD
 from keras_ssl.optim.muon import Muon
 from keras_ssl.optim.schedules import DECAYS
-from keras_ssl.views.presets import PRESETS
+from keras_ssl.views.presets import PRESETS, ViewSpec
 
-OPTIMIZERS = {"muon": Muon, "lars": LARS, "sgd": CoupledSGD}
+OPTIMIZERS = {"muon": Muon, "adam": Adam, "lars": LARS, "sgd": CoupledSGD}
 
 # By how an option's name ends, so that a method's own options need no checks of their own.
 _LIMITS: tuple[tuple[tuple[str, ...], str, Callable[[float], bool]], ...] = (
@@ -26,6 +27,8 @@ _LIMITS: tuple[tuple[tuple[str, ...], str, Callable[[float], bool]], ...] = (
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
     """What every method can set. The defaults are the `fast` recipe's; a method adds its own fields."""
+
+    presets: ClassVar[Mapping[str, tuple[ViewSpec, ...]]] = PRESETS
 
     batch_size: int = 128
     optimizer: str = "muon"
@@ -40,7 +43,7 @@ class Recipe:
     default_epochs: int = 0  # for a command that is given no length; 0 suits the length to the data
 
     def __post_init__(self) -> None:
-        for name, choices in (("optimizer", OPTIMIZERS), ("decay", DECAYS), ("views", PRESETS)):
+        for name, choices in (("optimizer", OPTIMIZERS), ("decay", DECAYS), ("views", self.presets)):
             if getattr(self, name) not in choices:
                 raise unknown(name, getattr(self, name), choices)
         for name, value in dataclasses.asdict(self).items():
@@ -73,7 +76,7 @@ class Recipe:
     def reductions_from(self, requested: Self) -> list[str]:
         """How `fitted_to` changed the requested recipe, in words."""
         pairs = [(name, old, getattr(self, name)) for name, old in dataclasses.asdict(requested).items()]
-        return [f"Reduced {name} from {old} to {new}" for name, old, new in pairs if new != old]
+        return [f"Reduced {name} from {old} to {new}" for name, old, new in pairs if new < old]
 
     @property
     def peak_learning_rate(self) -> float:

@@ -1,0 +1,74 @@
+"""Puts a metric-learning head on a backbone, and finds the part of the result that training cannot change."""
+
+import re
+
+import keras
+from keras import layers, ops
+
+from keras_ssl.layers.normalization import batch_norm
+from keras_ssl.typing import Tensor
+
+POOLED = "pooled"
+_STAGE = re.compile(r"stage\d")
+# A frozen last stage is specific to the classes that it was trained on. At full weight, the head overfits to it.
+_LAST_STAGE_WEIGHT = 0.25
+
+
+def with_head(backbone: keras.Model, trained_stages: int | None, pool_stages: bool, widths: list[int]) -> keras.Model:
+    """The backbone, then pooling, then dense layers of these widths, ending at unit length.
+
+    All but the last `trained_stages` are frozen in place; None freezes nothing. The head reads the last stage's mean.
+    With `pool_stages` it also reads the mean and deviation of the others, from the last frozen one on if some are
+    trained: tissue is mostly texture, which they describe best. A model without named stages counts as one stage.
+    """
+    stages = [layer for layer in backbone.layers if _STAGE.fullmatch(layer.name)]
+    read = stages
+    if trained_stages == 0:
+        backbone.trainable = False
+    elif trained_stages is not None and trained_stages < len(stages):
+        read = stages[-trained_stages - 1 :]
+        for layer in backbone.layers[: backbone.layers.index(read[0])]:
+            layer.trainable = False
+
+    if len(stages) > 1 and pool_stages:
+        means = [layers.GlobalAveragePooling2D(name=f"{stage.name}_mean")(stage.output) for stage in read]
+        variances = [ops.var(stage.output, axis=(1, 2)) for stage in read[:-1]]
+        pooled = layers.Concatenate(name=POOLED)(variances + means)
+        x = batch_norm("head_norm")(ops.sqrt(pooled + 1e-6))
+        if trained_stages == 0:
+            early, last = ops.split(x, [x.shape[1] - means[-1].shape[1]], axis=1)
+            x = layers.Concatenate(name="head_input")([early, layers.Rescaling(_LAST_STAGE_WEIGHT, name="damp")(last)])
+    elif stages:
+        x = layers.GlobalAveragePooling2D(name=POOLED)(stages[-1].output)
+    else:
+        x = layers.Identity(name=POOLED)(backbone.outputs[0])
+    for number, width in enumerate(widths[:-1], start=1):
+        x = layers.Dense(width, use_bias=False, name=f"head_{number}")(x)
+        x = layers.ReLU(name=f"head_{number}_relu")(batch_norm(f"head_{number}_norm")(x))
+    x = layers.Dense(widths[-1], name="head_output")(x)
+    return keras.Model(backbone.inputs[0], layers.UnitNormalization(name="head_unit")(x), name=backbone.name)
+
+
+def frozen_output(encoder: keras.Model) -> Tensor | None:
+    """The last stage map, or the pooled vector, that no trainable weight comes before."""
+    found = None
+    for layer in encoder.layers:
+        if layer.trainable_weights:
+            break
+        if layer.name == POOLED or _STAGE.fullmatch(layer.name):
+            found = layer.output
+    return found
+
+
+def after_frozen_layers(encoder: keras.Model) -> keras.Model:
+    """From `frozen_output`, or from the images if nothing is frozen, to the embedding. The layers are shared."""
+    start = frozen_output(encoder)
+    return encoder if start is None else keras.Model(start, encoder.outputs[0])
+
+
+def backbone_after_frozen_layers(encoder: keras.Model) -> keras.Model:
+    """As `after_frozen_layers`, but to the backbone's own output, with which the pooled vector ends."""
+    start, pooled = frozen_output(encoder), encoder.get_layer(POOLED).output
+    stages = [layer.output for layer in encoder.layers if _STAGE.fullmatch(layer.name)]
+    width = (stages[-1] if stages else pooled).shape[-1]
+    return keras.Model(encoder.inputs[0] if start is None else start, pooled[:, -width:])

@@ -1,0 +1,71 @@
+"""Reads ResNet and VGG checkpoints that have torchvision's and timm's names."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import keras
+import numpy as np
+from safetensors import SafetensorError, safe_open
+
+from keras_ssl.errors import InputError
+
+_NAMES = {
+    "kernel": "weight",
+    "bias": "bias",
+    "gamma": "weight",
+    "beta": "bias",
+    "moving_mean": "running_mean",
+    "moving_variance": "running_var",
+}
+_NOT_BACKBONE = re.compile(r"^(fc|head|pre_logits|classifier)\.|num_batches_tracked$")
+
+
+def load_checkpoint(
+    model: keras.Model,
+    path: Path,
+    mean: Sequence[float] = (0.485, 0.456, 0.406),
+    std: Sequence[float] = (0.229, 0.224, 0.225),
+) -> None:
+    """Set every weight of `model`, and its input scaling. A tensor that is missing or left over is an error."""
+    targets = {f"{name}.{_NAMES[weight.name]}": weight for name, layer in _named(model) for weight in layer.weights}
+    try:
+        with safe_open(path, "numpy") as file:
+            found = {name: file.get_tensor(name) for name in file.keys() if not _NOT_BACKBONE.search(name)}  # noqa: SIM118
+    except SafetensorError as error:
+        raise InputError(f"{path} is damaged ({error}). Fetch it again.") from None
+    found = {name: value.transpose(2, 3, 1, 0) if value.ndim == 4 else value for name, value in found.items()}
+    problems = [f"{name} is missing" for name in targets if name not in found]
+    problems += [f"{name} has no place" for name in found if name not in targets]
+    problems += [
+        f"{name} has another shape" for name in found if name in targets and found[name].shape != targets[name].shape
+    ]
+    if problems:
+        raise InputError(
+            f"{path} does not fit {model.name}: {problems[0]} ({len(problems)} mismatches in all). Name the backbone "
+            "that it was made for."
+        )
+    for name, weight in targets.items():
+        weight.assign(found[name])
+    scaling = model.get_layer("scale")
+    scaling.scale, scaling.offset = (1 / (255 * np.array(std))).tolist(), (-np.array(mean) / std).tolist()
+
+
+def _named(model: keras.Model) -> Iterator[tuple[str, keras.layers.Layer]]:
+    """Each layer that has weights, under its name in the checkpoint."""
+    position = 0  # in VGG's one list, where activations and poolings count too
+    for layer in model.layers:
+        is_norm = isinstance(layer, keras.layers.BatchNormalization)
+        if isinstance(layer, keras.layers.MaxPooling2D):
+            position += 1
+        elif not layer.weights:
+            continue
+        elif layer.name.startswith("stem"):
+            yield "bn1" if is_norm else "conv1", layer
+        elif match := re.match(r"stage(\d)_block(\d+)_(\d|shortcut)", layer.name):
+            stage, block, part = match.groups()
+            inner = f"downsample.{int(is_norm)}" if part == "shortcut" else f"{'bn' if is_norm else 'conv'}{part}"
+            yield f"layer{stage}.{int(block) - 1}.{inner}", layer
+        else:
+            yield f"features.{position}", layer
+            position += 2

@@ -1,0 +1,96 @@
+"""Finds the weights that a user names, and loads all of them or none."""
+
+import json
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+import keras
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+from keras_ssl import backbones
+from keras_ssl.backbones.torch_format import load_checkpoint
+from keras_ssl.errors import InputError
+
+# torchvision's original weights, in timm's copies.
+IMAGENET = {name: f"timm/{name}.tv_in1k" for name in ("resnet18", "resnet50", "vgg16", "vgg19")}
+_PUBLISHED_SIZE = 224
+
+
+class Loaded(NamedTuple):
+    model: keras.Model
+    image_size: int | None = None  # what a Keras file was saved for
+
+
+def fetch_imagenet(backbone: str | None) -> Path:
+    """The checkpoint's place in the Hugging Face cache."""
+    if backbone not in IMAGENET:
+        raise InputError(f"{backbone} has no ImageNet weights. Choose {', '.join(IMAGENET)}, or weights none.")
+    return _download(IMAGENET[backbone], "model.safetensors")
+
+
+def load(source: str, backbone: str | None) -> Loaded:
+    if source.startswith("hf://"):
+        return _from_hub(source.removeprefix("hf://"), backbone)
+    path = fetch_imagenet(backbone) if source == "imagenet" else Path(source).expanduser()
+    path = path / "encoder.keras" if path.is_dir() else path
+    if not path.is_file() or path.suffix not in (".keras", ".safetensors"):
+        problem = "cannot be read as weights" if path.is_file() else "does not exist"
+        raise InputError(
+            f"{path} {problem}. Give none, imagenet, hf://owner/model, a finished run's folder, a .keras file or a "
+            ".safetensors file."
+        )
+    if path.suffix == ".keras":
+        return _from_keras(path, backbone)
+    if backbone not in IMAGENET:
+        raise InputError(f"Name the backbone that {path} belongs to: {', '.join(IMAGENET)}.")
+    model = backbones.create(backbone, _PUBLISHED_SIZE)
+    load_checkpoint(model, path)
+    return Loaded(model)
+
+
+def _from_hub(repository: str, backbone: str | None) -> Loaded:
+    config = json.loads(_download(repository, "config.json").read_bytes())
+    architecture = config.get("architecture")
+    if architecture not in IMAGENET:
+        raise InputError(f"hf://{repository} is not one of timm's {', '.join(IMAGENET)}. Choose a model that is.")
+    _require_backbone(f"hf://{repository}", architecture, backbone)
+    model, published = backbones.create(architecture, _PUBLISHED_SIZE), config.get("pretrained_cfg", config)
+    scaling = {name: published[name] for name in ("mean", "std") if name in published}
+    load_checkpoint(model, _download(repository, "model.safetensors"), **scaling)
+    return Loaded(model)
+
+
+def _download(repository: str, name: str) -> Path:
+    try:
+        # Asking the hub for a newer file would cost seconds each time, and could change a run's weights as it resumes.
+        cached = try_to_load_from_cache(repository, name)
+        return Path(cached if isinstance(cached, str) else hf_hub_download(repository, name))
+    except Exception as error:  # the client raises its own errors, its HTTP library's and the system's
+        raise InputError(
+            f"Could not download {name} of {repository} ({type(error).__name__}). Fetch model.safetensors from "
+            f"https://huggingface.co/{repository} another way, and give its path as the weights, with the backbone."
+        ) from None
+
+
+def _from_keras(path: Path, backbone: str | None) -> Loaded:
+    try:
+        saved = keras.saving.load_model(path, compile=False)
+        size = saved.input_shape[1]
+    except (ValueError, TypeError, OSError, AttributeError) as error:
+        raise InputError(f"{path} does not open as a Keras encoder: {str(error).splitlines()[0]}") from None
+    _require_backbone(str(path), saved.name, backbone)
+    saved.trainable = True  # what an earlier training froze is no concern of this one
+    if any(re.fullmatch(r"stage\d", layer.name) for layer in saved.layers):
+        # One of ours, which works at any size.
+        model = keras.models.clone_model(saved, keras.Input((None, None, 3), name="images"))
+        model.set_weights(saved.get_weights())
+    else:
+        images = keras.Input(saved.input_shape[1:], name="images")
+        model = keras.Model(images, saved(images), name=saved.name)
+    return Loaded(model, size)
+
+
+def _require_backbone(source: str, found: str, wanted: str | None) -> None:
+    if wanted not in (None, found):
+        raise InputError(f"{source} holds {found}, not {wanted}. Leave the backbone unset, or give other weights.")

@@ -1,0 +1,19 @@
+"""Simple classifiers that a trained one has to beat."""
+
+import numpy as np
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+
+def colour_histograms(images: np.ndarray) -> np.ndarray:
+    """The root of each uint8 image's share of pixels in 8 × 8 × 8 bins."""
+    bins = np.array([64, 8, 1], np.uint16)
+    counts = np.array([np.bincount(((image >> 5) @ bins).ravel(), minlength=512) for image in images], "float32")
+    return np.sqrt(counts / counts.sum(axis=1, keepdims=True))
+
+
+def linear_probe(features: np.ndarray, labels: np.ndarray, queries: np.ndarray) -> np.ndarray:
+    """The queries' labels by logistic regression on standardised features."""
+    probe = make_pipeline(StandardScaler(), LogisticRegression(C=0.1, max_iter=300))
+    return probe.fit(features, labels).predict(queries)

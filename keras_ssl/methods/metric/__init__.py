@@ -1,0 +1,1 @@
+"""Methods that use labels to draw the images of a class together."""

@@ -1,0 +1,59 @@
+"""Builds a run's method from its settings, and fits it with a progress bar and checkpoints."""
+
+import contextlib
+import dataclasses
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from export.command import say
+from keras_ssl import backbones, methods
+from keras_ssl.backbones import weights
+from keras_ssl.methods.base import Method
+from trainers.callbacks import Checkpointer, ProgressBar, stopping_on_signals
+from trainers.run_folder import RunFolder
+from trainers.settings import Settings, recipe_for
+
+
+def new_encoder(settings: Settings) -> keras.Model:
+    """The encoder as it is before training, the same every time."""
+    keras.utils.set_random_seed(settings.seed)
+    pretrained = settings.weights != "none"
+    if pretrained:
+        backbone = weights.load(settings.weights, settings.backbone).model
+    else:
+        backbone = backbones.create(settings.backbone, settings.image_size)
+    return methods.get(settings.method).encoder_for(backbone, recipe_for(dataclasses.asdict(settings)), pretrained)
+
+
+def new_method(settings: Settings, strategy: tf.distribute.Strategy) -> Method:
+    with strategy.scope():
+        method = methods.get(settings.method)
+        model = method(new_encoder(settings), settings.recipe, settings.augment, settings.seed, **settings.options)
+    model.compile(precision=settings.precision)
+    return model
+
+
+def fit_in_folder(
+    model: Method,
+    data: tuple[Any, ...],
+    settings: Settings,
+    folder: RunFolder,
+    skipped: dict[str, str],
+    callbacks: list[keras.callbacks.Callback],
+) -> None:
+    """Train to the end of the run, from wherever its checkpoint stands."""
+
+    def record_settings(logs: Any) -> None:
+        folder.write_config(dataclasses.asdict(settings))
+        folder.write_json("skipped.json", skipped)
+
+    # The settings are written once `fit` has accepted them, so a refused length changes nothing.
+    on_start = keras.callbacks.LambdaCallback(on_train_begin=record_settings)
+    with contextlib.closing(ProgressBar(settings.image_size)) as bar, stopping_on_signals(model):
+        callbacks = [on_start, bar, Checkpointer(folder), *callbacks]
+        model.fit(*data, epochs=settings.epochs, minutes=settings.minutes, resume=True, callbacks=callbacks, verbose=0)
+    if not model.clock.finished:
+        say(f"Saved at step {model.clock.steps}. Run the same command to resume.")
+        raise KeyboardInterrupt
