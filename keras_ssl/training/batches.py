@@ -20,9 +20,13 @@ class Feed(NamedTuple):
     def dataset(self, first_step: int) -> tf.data.Dataset:
         """Endless batches, from `first_step` on."""
         signature = {name: tf.TensorSpec(rows.shape, rows.dtype) for name, rows in self.batch_at(first_step).items()}
-        return tf.data.Dataset.from_generator(
+        # There is nothing to tune, and freeing an iterator can wait for the tuner's thread, asleep for up to a minute.
+        options = tf.data.Options()
+        options.autotune.enabled = False
+        batches = tf.data.Dataset.from_generator(
             lambda: (self.batch_at(step) for step in itertools.count(first_step)), output_signature=signature
-        ).prefetch(2)
+        )
+        return batches.prefetch(2).with_options(options)
 
 
 def read_images(data: Any) -> tuple[np.ndarray, list[Any] | None]:
