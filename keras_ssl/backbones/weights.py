@@ -80,7 +80,9 @@ def _from_keras(path: Path, backbone: str | None) -> Loaded:
     except (ValueError, TypeError, OSError, AttributeError) as error:
         raise InputError(f"{path} does not open as a Keras encoder: {str(error).splitlines()[0]}") from None
     _require_backbone(str(path), saved.name, backbone)
-    saved.trainable = True  # what an earlier training froze is no concern of this one
+    # What an earlier training froze is no concern of this one. A model that says it is trainable does not pass that on.
+    for layer in saved._flatten_layers():
+        layer.trainable = True
     if any(re.fullmatch(r"stage\d", layer.name) for layer in saved.layers):
         # One of ours, which works at any size.
         model = keras.models.clone_model(saved, keras.Input((None, None, 3), name="images"))
