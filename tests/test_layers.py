@@ -64,8 +64,9 @@ def test_small_map_convolution_has_the_stock_gradients(side, stride, padding, dt
 
     found = tf.function(lambda: gradients(lambda x, kernel: convolve(layer, x, kernel), *values), autograph=False)()
     expected = gradients(layer.convolution_op, *(tf.cast(value, "float32") for value in values))
-    for one, other in zip(found, expected, strict=True):
-        np.testing.assert_allclose(one, other, atol=tolerance)
+    # Where bfloat16 is emulated, TensorFlow's own kernel sums in it too, and is as far off.
+    for one, other, stock in zip(found, expected, gradients(layer.convolution_op, *values), strict=True):
+        np.testing.assert_allclose(one, other, atol=tolerance + np.abs(stock - other).max())
 
 
 def test_queue_keeps_the_newest_rows_when_the_batch_does_not_divide_it():
