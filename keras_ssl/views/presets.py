@@ -47,8 +47,8 @@ SINGLE_PRESETS: dict[str, tuple[ViewSpec, ...]] = {
 def _text(spec: ViewSpec) -> ViewSpec:
     # A mirrored or half-seen character is another character. The shades of ink and paper mean nothing, and are the
     # easiest thing to match two views by.
-    shades = {"jitter_probability": 1.0, "brightness": 0.7, "contrast": 0.7}
-    return replace(spec, flip_probability=0.0, area=(max(spec.area[0], 0.4), spec.area[1]), **shades)
+    area = (max(spec.area[0], 0.4), spec.area[1])
+    return replace(spec, area=area, flip_probability=0.0, jitter_probability=1.0, brightness=0.7, contrast=0.7)
 
 
 def _histology(spec: ViewSpec) -> ViewSpec:
