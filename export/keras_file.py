@@ -22,10 +22,9 @@ def save_classifier(classifier: keras.Model, classes: Sequence[str], image_size:
     _save(classifier, image_size, folder / CLASSIFIER)
 
 
-def write_labels(classes: Sequence[str], folder: Path) -> Path:
+def write_labels(classes: Sequence[str], folder: Path) -> None:
     with atomically(folder / "labels.txt") as draft:
         draft.write_text("".join(f"{name}\n" for name in classes), "utf-8", "backslashreplace", newline="\n")
-    return folder / "labels.txt"
 
 
 def load_encoder(folder: Path) -> keras.Model:

@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
-from keras_ssl.data.sample import SPLIT_NAMES, Sample
+from keras_ssl.data.sample import SPLIT_NAMES, Sample, spelling_key
 from keras_ssl.errors import InputError, unknown
 
 _COLUMNS = ("path", "label", "group", "split")
@@ -24,7 +24,7 @@ def read_manifest(manifest: Path) -> list[Sample]:
             raise InputError(f"{where} has no path. Fill it in, or delete the row.")
         label, group = (unicodedata.normalize("NFC", row.get(column, "")) for column in ("label", "group"))
         for column, value in (("label", label), ("group", group)):
-            first = spellings.setdefault((column, " ".join(value.casefold().split())), value)
+            first = spellings.setdefault((column, spelling_key(value)), value)
             if first != value:
                 raise InputError(f"{where}: {column} '{value}' is also written '{first}'. Use one spelling.")
         split = row.get("split", "").lower() or "train"

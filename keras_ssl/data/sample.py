@@ -22,3 +22,8 @@ class Sample(NamedTuple):
     label: str = ""  # empty if there is none
     group: str = ""  # a patient or slide, say: images that must stay on one side of a split
     split: str = "train"
+
+
+def spelling_key(name: str) -> str:
+    """The same for names that differ only in case or spacing."""
+    return " ".join(name.casefold().split())

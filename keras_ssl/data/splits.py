@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from keras_ssl.data.sample import Sample
+from keras_ssl.data.sample import Sample, spelling_key
 from keras_ssl.errors import InputError
 
 
@@ -22,7 +22,7 @@ def by_split(samples: Sequence[Sample], test_samples: Sequence[Sample] = ()) -> 
         for sample in part:
             path = os.path.normpath(sample.source) if isinstance(sample.source, str) else ""
             for kind, value in (("Image", path), ("Group", sample.group)):
-                key = (kind, value if kind == "Image" else " ".join(value.casefold().split()))
+                key = (kind, value if kind == "Image" else spelling_key(value))
                 if value and (home := homes.setdefault(key, split)) != split:
                     raise InputError(
                         f"{kind} {value} is in both the {home} and the {split} data, which would inflate the score. "
