@@ -14,6 +14,10 @@ _STAGE = re.compile(r"stage\d")
 _LAST_STAGE_WEIGHT = 0.25
 
 
+def stages_of(model: keras.Model) -> list[keras.layers.Layer]:
+    return [layer for layer in model.layers if _STAGE.fullmatch(layer.name)]
+
+
 def with_head(backbone: keras.Model, trained_stages: int | None, pool_stages: bool, widths: list[int]) -> keras.Model:
     """The backbone, then pooling, then dense layers of these widths, ending at unit length.
 
@@ -21,8 +25,7 @@ def with_head(backbone: keras.Model, trained_stages: int | None, pool_stages: bo
     With `pool_stages` it also reads the mean and deviation of the others, from the last frozen one on if some are
     trained: tissue is mostly texture, which they describe best. A model without named stages counts as one stage.
     """
-    stages = [layer for layer in backbone.layers if _STAGE.fullmatch(layer.name)]
-    read = stages
+    stages = read = stages_of(backbone)
     if trained_stages == 0:
         backbone.trainable = False
     elif trained_stages is not None and trained_stages < len(stages):
@@ -69,6 +72,6 @@ def after_frozen_layers(encoder: keras.Model) -> keras.Model:
 def backbone_after_frozen_layers(encoder: keras.Model) -> keras.Model:
     """As `after_frozen_layers`, but to the backbone's own output, with which the pooled vector ends."""
     start, pooled = frozen_output(encoder), encoder.get_layer(POOLED).output
-    stages = [layer.output for layer in encoder.layers if _STAGE.fullmatch(layer.name)]
-    width = (stages[-1] if stages else pooled).shape[-1]
+    stages = stages_of(encoder)
+    width = (stages[-1].output if stages else pooled).shape[-1]
     return keras.Model(encoder.inputs[0] if start is None else start, pooled[:, -width:])

@@ -1,7 +1,6 @@
 """Finds the weights that a user names, and loads all of them or none."""
 
 import json
-import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,6 +8,7 @@ import keras
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
 from keras_ssl import backbones
+from keras_ssl.backbones.embedding_head import stages_of
 from keras_ssl.backbones.torch_format import load_checkpoint
 from keras_ssl.errors import InputError
 
@@ -83,7 +83,7 @@ def _from_keras(path: Path, backbone: str | None) -> Loaded:
     # What an earlier training froze is no concern of this one. A model that says it is trainable does not pass that on.
     for layer in saved._flatten_layers():
         layer.trainable = True
-    if any(re.fullmatch(r"stage\d", layer.name) for layer in saved.layers):
+    if stages_of(saved):
         # One of ours, which works at any size.
         model = keras.models.clone_model(saved, keras.Input((None, None, 3), name="images"))
         model.set_weights(saved.get_weights())
