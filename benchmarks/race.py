@@ -8,11 +8,7 @@ DATA holds train/ and test/ with a folder per class. Leave the machine idle. Lin
 
 import json
 import math
-import multiprocessing
-import os
-import subprocess
 import sys
-import time
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,12 +16,12 @@ from typing import Any
 import numpy as np
 from absl import flags
 
+from benchmarks.processes import HERE, apart, our_precision, peer_python, run_logged
 from export.command import CommandError, import_tensorflow, run_command, say
 from keras_ssl import backbones
 from keras_ssl.errors import InputError
 from keras_ssl.evaluation.knn import knn_accuracy
 
-HERE = Path(__file__).parent
 PEER_METHODS = ("simclr", "byol")
 
 FLAGS = flags.FlagValues()
@@ -34,39 +30,15 @@ _text("data", None, "The images. Required.")
 _text("out", "runs/race", "A new folder for the runs and race.json. Default: runs/race.")
 _list("methods", "simclr,byol,moco_v2", "Default: simclr,byol,moco_v2. lightly runs the first two.")
 _list("peers", "tuned,documented", "lightly's set-ups. Default: tuned,documented. Empty runs keras-ssl alone.")
-_text("peer_environment", "runs/lightly-venv", "Where lightly is, or gets, installed. Default: runs/lightly-venv.")
+_text("peer_environment", "runs/peers-venv", "Where lightly is, or gets, installed. Default: runs/peers-venv.")
 flags.DEFINE_float("minutes", 5, "Each side's training time. Default: 5.", flag_values=FLAGS)
 flags.DEFINE_integer("image_size", 32, "Default: 32.", flag_values=FLAGS)
 flags.DEFINE_integer("seed", 0, "Default: 0.", flag_values=FLAGS)
 
 
-def peer_python() -> Path:
-    python = Path(FLAGS.peer_environment, "bin", "python")
-    if not python.exists():
-        subprocess.run([sys.executable, "-m", "venv", FLAGS.peer_environment], check=True)
-    subprocess.run([python, "-m", "pip", "install", "-q", "-r", HERE / "lightly-requirements.txt"], check=True)
-    return python
-
-
-def our_weights_and_precision(image_size: int) -> tuple[int, str]:
+def our_weights(image_size: int) -> int:
     import_tensorflow()
-    from keras_ssl.training.tuning import resolve_precision
-
-    weights = backbones.create("resnet_mini", image_size).trainable_weights
-    return sum(math.prod(weight.shape) for weight in weights), resolve_precision("auto")
-
-
-def run_logged(command: list[Any], log: Path) -> dict[str, float]:
-    """Run to the end. Returns the wall time, and the peak memory of the largest process."""
-    started = time.monotonic()
-    # An empty cache for each run, so that every run of ours pays for decoding.
-    environment = os.environ | {"KERAS_SSL_CACHE": str(log.with_name(f"{log.stem}-cache"))}
-    with log.open("a") as file:
-        process = subprocess.Popen(command, stdout=file, stderr=file, env=environment)
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise CommandError(f"A run failed. See {log}.")
-    return {"wall_seconds": time.monotonic() - started, "peak_gb": usage.ru_maxrss * 1024 / 1e9}
+    return sum(math.prod(weight.shape) for weight in backbones.create("resnet_mini", image_size).trainable_weights)
 
 
 def enter(side: str, method: str, minutes: float, command: list[Any]) -> dict[str, Any]:
@@ -98,11 +70,9 @@ def main() -> None:
         raise InputError("Give --data, a folder that holds train/ and test/.")
     if Path(FLAGS.out).exists():
         raise InputError(f"{FLAGS.out} exists. Give a new --out, so that every figure comes from one sitting.")
-    # In another process: a child's peak memory starts from its parent's.
-    with multiprocessing.Pool(1) as pool:
-        weights, precision = pool.apply(our_weights_and_precision, (FLAGS.image_size,))
+    weights, precision = apart(our_weights, FLAGS.image_size), apart(our_precision)
     ours = [sys.executable, "-m", "trainers.run", "--backbone=resnet_mini"]
-    peer = FLAGS.peers and [peer_python(), HERE / "lightly_peer.py", f"--precision={precision}"]
+    peer = FLAGS.peers and [peer_python(FLAGS.peer_environment), HERE / "lightly_peer.py", f"--precision={precision}"]
     Path(FLAGS.out).mkdir(parents=True)
 
     say("| Method | Side | Training, s | kNN | Images/s | Whole command, s | Peak memory, GB |\n|" + "---|" * 7)

@@ -26,18 +26,18 @@ def export_run(run: Path, out: Path, formats: Sequence[str] = FORMATS) -> list[P
     """Export the run's `.keras` files, and return what was written, any SavedModel first."""
     from export.keras_file import CLASSIFIER, load_classifier, load_encoder, load_tiling, write_labels
     from export.saved_model import export_saved_model
-    from export.tflite import export_tflite
+    from export.tflite import exporting_tflite
 
     model, classes = load_classifier(run) if (run / CLASSIFIER).exists() else (load_encoder(run), [])
-    written = []
-    if "saved_model" in formats:
-        written.append(export_saved_model(model, out / "saved_model", classes, load_tiling(run).side))
-    if "tflite" in formats:
-        written.append(export_tflite(model, out / "encoder.tflite"))
-        if classes:
-            written.append(export_tflite(model, out / "classifier.tflite", "probabilities"))
-            write_labels(classes, out)
-    return written
+    written, tflite = [], {"embedding": out / "encoder.tflite"} if "tflite" in formats else {}
+    if tflite and classes:
+        tflite["probabilities"] = out / "classifier.tflite"
+    with exporting_tflite(model, tflite):
+        if "saved_model" in formats:
+            written.append(export_saved_model(model, out / "saved_model", classes, load_tiling(run).side))
+    if tflite and classes:
+        write_labels(classes, out)
+    return [*written, *tflite.values()]
 
 
 def main() -> None:

@@ -10,6 +10,7 @@ import tensorflow as tf
 from export.check import named_outputs, require_agreement
 from export.preprocessing import decode_square, decode_tiles, fit_square
 from keras_ssl.files import atomically
+from keras_ssl.training.tuning import LEAST_BATCH
 from keras_ssl.typing import Tensor
 
 
@@ -31,12 +32,15 @@ def export_saved_model(model: keras.Model, base: Path, classes: Sequence[str] = 
         return {"embedding": embeddings, "probabilities": probabilities, "label": labels}
 
     def pool_tiles(encoded: Tensor, side: int) -> Tensor:
-        # One at a time, so that a large image takes no more memory than a small one.
-        def embed_tile(pixels: Tensor) -> Tensor:
-            return embed(fit_square(pixels[None], size))[0]
+        # A few at a time, so that a large image takes no more memory than a small one.
+        def embed_some(rows: Tensor) -> Tensor:
+            return embed(fit_square(tf.gather(tiles, rows), size))
 
-        embeddings = tf.map_fn(embed_tile, decode_tiles(encoded, side), fn_output_signature=tf.float32)
-        return tf.reduce_mean(embeddings, axis=0)
+        tiles = decode_tiles(encoded, side)
+        count = tf.shape(tiles)[0]
+        batches = tf.reshape(tf.range(count + -count % LEAST_BATCH) % count, (-1, LEAST_BATCH))
+        embeddings = tf.map_fn(embed_some, batches, fn_output_signature=tf.float32)
+        return tf.reduce_mean(tf.reshape(embeddings, (-1, embeddings.shape[-1]))[:count], axis=0)
 
     def from_bytes(image_bytes: Tensor) -> dict[str, Tensor]:
         if tile:

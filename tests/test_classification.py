@@ -97,6 +97,16 @@ def test_blank_tiles_in_two_parts_are_not_copies():
     assert Labelled(parts, None).is_test.sum() == 1
 
 
+def test_tiled_images_are_copies_only_if_all_their_tiles_are():
+    def tiled(first, rows):
+        whole = part("ab", first=first)
+        return whole._replace(pixels=PIXELS[rows], samples=[sample for sample in whole.samples for _ in range(2)])
+
+    assert Labelled({"train": tiled(0, [0, 1, 0, 2]), "test": tiled(2, [0, 3, 0, 4])}, None).is_test.sum() == 2
+    with pytest.raises(InputError, match="1.png in the train .* 3.png"):
+        Labelled({"train": tiled(0, [0, 1, 0, 2]), "test": tiled(2, [0, 3, 0, 2])}, None)
+
+
 def test_validation_reaches_two_classes_and_leaves_a_dominant_group_in_training():
     by_patient = Labelled({"train": part("a" * 25 + "b" * 25, [str(n // 5) for n in range(50)])}, None)
     assert sorted(by_patient.labels[by_patient.is_validation]) == [*"aaaaabbbbb"]

@@ -9,8 +9,9 @@ from PIL import Image
 from export import tflite
 from export.check import require_agreement
 from export.command import CommandError
-from export.keras_file import load_encoder, save_encoder
+from export.keras_file import save_encoder
 from export.preprocessing import decode_square, fit_square
+from export.run import export_run
 from export.saved_model import export_saved_model
 from keras_ssl import backbones
 from keras_ssl.data.decode import decode
@@ -66,7 +67,7 @@ def test_pixels_of_the_right_size_are_untouched():
 def test_other_backbones_export(name, size, tmp_path):
     encoder, images = backbones.create(name, size, width=8), pictures(2, size)
     save_encoder(encoder, size, tmp_path)
-    path = tflite.export_tflite(load_encoder(tmp_path), tmp_path / "encoder.tflite")
+    (path,) = export_run(tmp_path, tmp_path, ["tflite"])
     np.testing.assert_allclose(tflite.run_tflite(path, images), encoder(images), atol=1e-4)
 
 
@@ -91,6 +92,7 @@ def test_an_export_that_differs_is_caught(factor):
 def test_a_converter_crash_is_reported_and_keeps_the_old_file(tmp_path, monkeypatch):
     monkeypatch.setattr(tflite, "_CONVERT", "import os; os.kill(os.getpid(), 9)")
     (tmp_path / "encoder.tflite").write_text("good")
-    with pytest.raises(CommandError, match="converter failed"):
-        tflite.export_tflite(sized_encoder(), tmp_path / "encoder.tflite")
+    exporting = tflite.exporting_tflite(sized_encoder(), {"embedding": tmp_path / "encoder.tflite"})
+    with pytest.raises(CommandError, match="converter failed"), exporting:
+        pass
     assert [path.read_text() for path in tmp_path.iterdir()] == ["good"]

@@ -126,8 +126,34 @@ def test_frozen_features_agree_on_two_replicas_and_resume(tmp_path):
     assert [logs["step_loss"] for logs in found] == pytest.approx([logs["step_loss"] for logs in expected], rel=1e-3)
 
 
-def test_large_data_sets_still_get_an_augmented_view():
-    assert [Triplet.recipes["fast"].fitted_to(count, 1).fixed_views for count in (200, 1750, 10**5)] == [8, 4, 2]
+def test_cached_features_serve_other_seeds_and_methods_and_no_other_weights_or_views(tmp_path):
+    def images_read(model):
+        counts = []
+        cached = model.frozen_features(IMAGES, 2, tmp_path, counts.append)
+        np.testing.assert_array_equal(cached.values, model.frozen_features(IMAGES, 2).values)
+        assert len(list(tmp_path.iterdir())) == 1
+        return sum(counts)
+
+    (backbone, triplet), (_, siamese) = on_backbone(), on_backbone(Siamese)
+    siamese.seed = 1
+    assert [images_read(triplet), images_read(siamese)] == [48, 0]
+    backbone.weights[0].assign(backbone.weights[0] * 2)
+    assert images_read(triplet) == 48
+    backbone.get_layer("scale").offset = 0.0
+    assert images_read(triplet) == 48
+    triplet.augment = "histology"
+    assert images_read(triplet) == 48
+
+
+def test_oblong_images_train_the_last_stage():
+    model = on_backbone(trained_stages=1, fixed_views=2)[1]
+    assert np.isfinite(step_logs(model, (pictures(24, 32)[:, :16], LABELS))[0]["loss"])
+
+
+@pytest.mark.parametrize(("augment", "expected"), [("natural", [8, 3, 1]), ("histology", [8, 3, 2])])
+def test_views_suit_the_data_and_a_chosen_augmentation_always_gets_one(augment, expected):
+    recipe = Triplet(small_encoder(), augment=augment).recipe
+    assert [recipe.fitted_to(count, 1).fixed_views for count in (150, 500, 10**5)] == expected
 
 
 def test_labels_may_be_text_or_come_with_a_data_set_and_empty_ones_are_left_out():

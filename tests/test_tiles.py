@@ -116,7 +116,8 @@ def test_a_tiled_run_gives_one_answer_for_an_image_or_a_slide(tmp_path):
     with (tmp_path / "predictions.csv").open() as file:
         rows = list(csv.DictReader(file))
     # Pooling is the normalised geometric mean of the tiles' probabilities.
-    per_tile = keras.saving.load_model(tmp_path / "run" / "classifier.keras")(tiles)["probabilities"]
+    classifier = keras.saving.load_model(tmp_path / "run" / "classifier.keras")
+    per_tile = classifier(tiles)["probabilities"]
     pooled = np.exp(np.log(per_tile).mean(axis=0))
     assert [(row["path"], row["label"]) for row in rows] == [("image.png", "b"), ("slide.svs", "b")]
     assert [float(row["confidence"]) for row in rows] == pytest.approx([pooled[1] / pooled.sum()] * 2, abs=1e-3)
@@ -124,3 +125,5 @@ def test_a_tiled_run_gives_one_answer_for_an_image_or_a_slide(tmp_path):
     server = tf.saved_model.load(tmp_path / "run" / "saved_model" / "1")
     served = server.signatures["serving_default"](tf.constant([bytes(encoded(image))]))
     np.testing.assert_allclose(served["probabilities"][0], pooled / pooled.sum(), atol=1e-4)
+    odd = server.signatures["serving_default"](tf.constant([bytes(encoded(image[:32]))]))["embedding"][0]
+    np.testing.assert_allclose(odd, np.mean(classifier(tiles[:3])["embedding"], axis=0), atol=1e-4)

@@ -44,7 +44,7 @@ class Inputs:
         total, started = sum(views[name] * len(images.samples) for name, images in data.parts.items()), time.monotonic()
         with progress_bar("Frozen layers", total) as bar:
             sources = {
-                name: model.frozen_features(images.pixels, views[name], bar.update) or images.pixels
+                name: model.frozen_features(images.pixels, views[name], images.folder, bar.update) or images.pixels
                 for name, images in data.parts.items()
             }
         self.seconds, self._training = time.monotonic() - started, sources["train"]

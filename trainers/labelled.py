@@ -46,7 +46,7 @@ class Labelled:
         self.digests = np.array([digest_of(image) for image in pixels])
         self.has_groups = all(sample.group for sample in self.samples)
         self.groups = np.array([s.group or digest for s, digest in zip(self.samples, self.digests, strict=True)])
-        self._keep_copies_together(pixels)
+        self._keep_copies_together([[tile for _, _, tile in tiles] for tiles in by_image])
 
         in_training_part = self.part == "train"
         self.classes = np.unique(self.labels[in_training_part])
@@ -76,12 +76,13 @@ class Labelled:
         """Values that have a row for every image, repeated for the tiles of one part."""
         return np.repeat(of_images[self.part == part], self.tiles[self.part == part])
 
-    def _keep_copies_together(self, pixels: Sequence[np.ndarray]) -> None:
+    def _keep_copies_together(self, images: Sequence[Sequence[np.ndarray]]) -> None:
         """Join the groups that share an image, so that no split or fold comes between its copies."""
-        first_seen: dict[str, int] = {}
-        for row, (digest, image) in enumerate(zip(self.digests, pixels, strict=True)):
-            first = first_seen.setdefault(digest, row)
-            if first == row or (image == image[0, 0]).all():  # blank tiles are alike without being copies
+        first_seen: dict[tuple[str, ...], int] = {}
+        for row, tiles in enumerate(images):
+            # Every tile counts: two images can have the same logo or scale bar in one.
+            first = first_seen.setdefault((self.digests[row], *map(digest_of, tiles[1:])), row)
+            if first == row or all((tile == tile[0, 0]).all() for tile in tiles):  # blanks are alike, but no copies
                 continue
             self.groups[self.groups == self.groups[row]] = self.groups[first]
             if self.part[first] != self.part[row]:

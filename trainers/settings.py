@@ -17,6 +17,7 @@ from keras_ssl.training.recipe import Recipe
 from trainers.strategy import has_gpu
 
 _MOST_PER_REPLICA = 256
+_FEWEST_STEPS = 500
 
 
 @dataclass(frozen=True)
@@ -115,7 +116,7 @@ def tiling_for(chosen: dict[str, Any], images: int) -> Tiling:
 
 
 def recipe_for(chosen: dict[str, Any]) -> Recipe:
-    return methods.get(chosen["method"]).get_recipe(chosen["recipe"]).with_options(chosen["options"])
+    return methods.get(chosen["method"]).get_recipe(chosen["recipe"], chosen["augment"]).with_options(chosen["options"])
 
 
 def resolve(chosen: dict[str, Any], images: int) -> Settings:
@@ -130,8 +131,7 @@ def resolve(chosen: dict[str, Any], images: int) -> Settings:
         say(f"{change}, to suit {images:,} images and this machine.")
     epochs = chosen["epochs"]
     if not epochs and not chosen["minutes"]:
-        fewest_steps = 1000 if methods.get(chosen["method"]).uses_labels else 500
-        enough_steps = math.ceil(fewest_steps / max(images // recipe.batch_size, 1))
+        enough_steps = math.ceil(_FEWEST_STEPS / max(images // recipe.batch_size, 1))
         epochs = recipe.default_epochs or max(100 if has_gpu() else 10, enough_steps)
     final: dict[str, Any] = chosen | {
         "epochs": epochs,

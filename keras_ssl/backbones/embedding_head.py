@@ -3,6 +3,7 @@
 import re
 
 import keras
+import numpy as np
 from keras import layers, ops
 
 from keras_ssl.layers.normalization import batch_norm
@@ -10,8 +11,9 @@ from keras_ssl.typing import Tensor
 
 POOLED = "pooled"
 _STAGE = re.compile(r"stage\d")
-# A frozen last stage is specific to the classes that it was trained on. At full weight, the head overfits to it.
-_LAST_STAGE_WEIGHT = 0.25
+# Of a frozen backbone's last stages. A later one has more channels, and is more specific to the classes that it was
+# trained on. At full weight, the head overfits to it.
+_LATE_STAGE_WEIGHTS = (0.7, 0.35, 0.12)
 
 
 def stages_of(model: keras.Model) -> list[keras.layers.Layer]:
@@ -37,10 +39,11 @@ def with_head(backbone: keras.Model, trained_stages: int | None, pool_stages: bo
         means = [layers.GlobalAveragePooling2D(name=f"{stage.name}_mean")(stage.output) for stage in read]
         variances = [ops.var(stage.output, axis=(1, 2)) for stage in read[:-1]]
         pooled = layers.Concatenate(name=POOLED)(variances + means)
-        x = batch_norm("head_norm")(ops.sqrt(pooled + 1e-6))
+        x = batch_norm("head_norm", affine=False)(ops.sqrt(pooled + 1e-6))
         if trained_stages == 0:
-            early, last = ops.split(x, [x.shape[1] - means[-1].shape[1]], axis=1)
-            x = layers.Concatenate(name="head_input")([early, layers.Rescaling(_LAST_STAGE_WEIGHT, name="damp")(last)])
+            weights = ([1.0] * len(read) + [*_LATE_STAGE_WEIGHTS])[-len(read) :]
+            scale = np.repeat(weights[:-1] + weights, [part.shape[1] for part in variances + means])
+            x = layers.Rescaling(scale.tolist(), name="head_input")(x)
     elif stages:
         x = layers.GlobalAveragePooling2D(name=POOLED)(stages[-1].output)
     else:

@@ -25,6 +25,7 @@ class Images(NamedTuple):
     samples: list[Sample]  # one for each row, so an image's tiles repeat it
     skipped: dict[str, str]  # name: reason
     fingerprint: str  # of the pixels alone, so it survives moving or copying the files
+    folder: Path | None = None  # in the cache; what else is put there goes when the pixels do
 
 
 def digest_of(image: np.ndarray) -> str:
@@ -62,7 +63,7 @@ def load_images(
     summary = json.loads((folder / "summary.json").read_text())
     kept = [sample for sample in samples for _ in range(summary["rows"].get(sample.name, 0))]
     pixels = np.memmap(folder / "pixels.uint8", np.uint8, "r", shape=(len(kept), size, size, 3))
-    return Images(pixels, kept, summary["skipped"], summary["fingerprint"])
+    return Images(pixels, kept, summary["skipped"], summary["fingerprint"], folder)
 
 
 def _build(

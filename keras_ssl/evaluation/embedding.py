@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_ssl.training.tuning import tuned
+from keras_ssl.training.tuning import LEAST_BATCH, tuned
 from keras_ssl.typing import Tensor
 
 # Batches of about this size keep a CPU's caches warm and the memory small, whatever the image size.
@@ -35,7 +35,10 @@ class Embedder:
         forward, batch = self._forward_for(images.shape[1:], images.dtype), max(_VALUES_PER_BATCH // images[0].size, 8)
         parts = []
         for start in range(0, len(rows), batch):
-            parts.append(forward(tf.constant(images[rows[start : start + batch]])).numpy())
+            some = rows[start : start + batch]
+            parts.append(
+                forward(tf.constant(images[np.resize(some, max(len(some), LEAST_BATCH))])).numpy()[: len(some)]
+            )
             if on_progress:
                 on_progress(len(parts[-1]))
         return np.concatenate(parts)

@@ -10,9 +10,9 @@ from keras_ssl import replicas
 from keras_ssl.typing import Tensor
 
 
-def batch_norm(name: str) -> keras.layers.BatchNormalization:
+def batch_norm(name: str, affine: bool = True) -> keras.layers.BatchNormalization:
     """The stock layer with the papers' constants. At Keras' momentum, a short run ends with stale statistics."""
-    return keras.layers.BatchNormalization(momentum=0.9, epsilon=1e-5, name=name)
+    return keras.layers.BatchNormalization(momentum=0.9, epsilon=1e-5, center=affine, scale=affine, name=name)
 
 
 def normalize_batch(

@@ -11,6 +11,7 @@ from keras_ssl import replicas
 from keras_ssl.errors import InputError, unknown
 from keras_ssl.training.learner import Batch, Learner
 from keras_ssl.training.recipe import Recipe
+from keras_ssl.training.tuning import LEAST_BATCH
 from keras_ssl.typing import Shape, Tensor
 from keras_ssl.views.augment import DRAWS_PER_VIEW, augment, uniform_draws
 from keras_ssl.views.presets import AUGMENTS, ViewSpec
@@ -38,14 +39,14 @@ class Method(Learner):
         if augment not in AUGMENTS:
             raise unknown("augmentation", augment, AUGMENTS)
         keras_arguments = {name: options.pop(name) for name in ("name", "trainable", "dtype") if name in options}
-        super().__init__(self.get_recipe(recipe).with_options(options), seed, **keras_arguments)
+        super().__init__(self.get_recipe(recipe, augment).with_options(options), seed, **keras_arguments)
         self.encoder, self.recipe_name, self.augment = encoder, recipe, augment
 
     @classmethod
-    def get_recipe(cls, name: str) -> Recipe:
+    def get_recipe(cls, name: str, augment: str) -> Recipe:
         if name not in cls.recipes:
             raise unknown("recipe", name, cls.recipes)
-        return cls.recipes[name]
+        return cls.recipes[name].for_augment(augment)
 
     @classmethod
     def encoder_for(cls, backbone: keras.Model, recipe: Recipe | None = None, pretrained: bool = True) -> keras.Model:
@@ -62,7 +63,7 @@ class Method(Learner):
 
     def build(self, input_shape: Shape) -> None:
         side = self._fixed_size() or min(size for size in input_shape[1:3] if size)
-        embedding = self.encoder(ops.zeros((1, side, side, 3)))
+        embedding = self.encoder(ops.zeros((LEAST_BATCH, side, side, 3)))
         if not ops.is_tensor(embedding) or len(embedding.shape) != 2:
             raise InputError("The encoder must return one vector per image. End it with GlobalAveragePooling2D.")
         self.build_heads(embedding.shape[1])

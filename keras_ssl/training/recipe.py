@@ -61,6 +61,10 @@ class Recipe:
             changes[name] = _parse(name, value, kinds[name])
         return dataclasses.replace(self, **changes)
 
+    def for_augment(self, augment: str) -> Self:
+        """This recipe, changed to suit a kind of image. It may refuse the kind."""
+        return self
+
     def fitted_to(self, images: int, replicas: int) -> Self:
         """This recipe, with whatever is too large for a data set of this many images scaled down."""
         if images < 2 * replicas:

@@ -16,6 +16,9 @@ from keras_ssl.layers.convolution import convolve, may_see_small_maps
 from keras_ssl.layers.normalization import normalize_batch
 from keras_ssl.typing import Tensor
 
+# With AVX2, oneDNN convolves a batch of one image in its reference code, which is hundreds of times slower.
+LEAST_BATCH = 2
+
 
 def resolve_precision(precision: str) -> str:
     """`auto` is bfloat16 where the hardware computes in it. Emulated, it is slower than float32."""

@@ -4,6 +4,7 @@ import dataclasses
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import keras
@@ -13,7 +14,6 @@ from keras import ops
 from keras_ssl import replicas
 from keras_ssl.backbones.embedding_head import after_frozen_layers, frozen_output, with_head
 from keras_ssl.errors import InputError
-from keras_ssl.evaluation.embedding import Embedder
 from keras_ssl.losses import unit_length
 from keras_ssl.losses.metric import distances, mean_where, pair_masks
 from keras_ssl.methods.base import Method
@@ -26,7 +26,7 @@ from keras_ssl.typing import Tensor
 from keras_ssl.views.presets import SINGLE_PRESETS, ViewSpec
 
 Logs = dict[str, Tensor]
-_VIEWS_IN_ALL, _MOST_VIEWS = 7000, 8
+_VIEWS_IN_ALL, _MOST_VIEWS = 1500, 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +46,7 @@ class MetricRecipe(Recipe):
     hidden_width: int = 256
     output_width: int = 128
     fixed_views: int = 0  # of each image, for the frozen layers; 0 suits the number to the data
+    least_views: int = 1
     classes: int = 0  # 0 counts them in the labels
 
     @property
@@ -53,11 +54,16 @@ class MetricRecipe(Recipe):
         """How many pairs or triplets to draw in advance for each image. With 0, each batch is mined for its own."""
         return 0.0
 
+    def for_augment(self, augment: str) -> Self:
+        # The first view is the image as it is, so an augmentation that was asked for needs a second.
+        return self if augment == "natural" else dataclasses.replace(self, least_views=2)
+
     def fitted_to(self, images: int, replicas: int) -> Self:
         batch_size = super().fitted_to(images, replicas).batch_size
         unit = math.lcm(self.tuple_size if self.fixed_tuples else 1, replicas)
-        # Two at least, since the first is the image as it is.
-        views = self.fixed_views or min(max(round(_VIEWS_IN_ALL / images), 2), _MOST_VIEWS)
+        # A view costs a pass through the backbone, and teaches a head little once it has many images.
+        least = max(self.least_views, 2 if self.trained_stages else 1)
+        views = self.fixed_views or max(min(round(_VIEWS_IN_ALL / images), _MOST_VIEWS), least)
         return dataclasses.replace(self, batch_size=max(batch_size - batch_size % unit, unit), fixed_views=views)
 
 
@@ -126,14 +132,18 @@ class MetricMethod(Method):
         return state
 
     def frozen_features(
-        self, images: np.ndarray, views: int, on_progress: Callable[[int], object] = lambda count: None
+        self,
+        images: np.ndarray,
+        views: int,
+        cache: Path | None = None,
+        on_progress: Callable[[int], object] = lambda count: None,
     ) -> Features | None:
         """What the frozen layers make of uint8 images, if there are any. `fit` takes this in place of the images."""
         if (output := frozen_output(self.encoder)) is None:
             return None
         spec = next(iter(self.view_specs()), None)
-        frozen = Embedder(keras.Model(self.encoder.inputs[0], output), self.precision)
-        return compute_features(frozen, images, spec, views if spec else 1, self.seed, on_progress)
+        frozen = keras.Model(self.encoder.inputs[0], output)
+        return compute_features(frozen, self.precision, images, spec, views if spec else 1, cache, on_progress)
 
     def feed(self, x: Any, y: Any, batch_size: int | None) -> Feed:
         source: Features | np.ndarray = x
