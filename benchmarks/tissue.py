@@ -136,7 +136,7 @@ def memory() -> None:
         tiles = random.choice(sorted(map(str, Path(FLAGS.data, "kather", "train", name).iterdir())), (13, 18))
         (folder / name).mkdir(parents=True, exist_ok=True)
         if not (path := folder / name / f"{number}.jpg").exists():
-            mosaic = np.vstack([np.hstack([Image.open(tile) for tile in line]) for line in tiles])
+            mosaic = np.vstack([np.hstack([np.asarray(Image.open(tile)) for tile in line]) for line in tiles])
             Image.fromarray(mosaic[:1920, :2560]).save(path, quality=90)
     few = Path(FLAGS.out, "few.csv")
     few.write_text("path\nlarge-images/tumor/0.jpg\nlarge-images/stroma/1.jpg\nlarge-images/stroma/slide.svs\n")

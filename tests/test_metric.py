@@ -99,7 +99,7 @@ def on_backbone(method=Triplet, recipe="fast", replicas=1, **options):
 
 @pytest.mark.parametrize(("recipe", "trained_stages"), [("fast", 0), ("fast", 2), ("paper", 1)])
 def test_training_on_frozen_features_equals_training_through_the_frozen_layers(recipe, trained_stages, monkeypatch):
-    options = {"recipe": recipe, "trained_stages": trained_stages, "views": "none"}
+    options = {"recipe": recipe, "trained_stages": trained_stages, "views": "none", "feature_noise": 0}
     (backbone, cached), (_, direct) = on_backbone(**options), on_backbone(**options)
     before = {weight.path: weight.numpy() for weight in backbone.weights}
     plain = cached.frozen_features(IMAGES, 1).values[:, 0]
@@ -143,6 +143,16 @@ def test_cached_features_serve_other_seeds_and_methods_and_no_other_weights_or_v
     assert images_read(triplet) == 48
     triplet.augment = "histology"
     assert images_read(triplet) == 48
+
+
+def test_frozen_features_get_noise_and_a_rare_class_more_of_it(monkeypatch):
+    model, seen = on_backbone(batch_size=24)[1], []
+    batch = model.feed(IMAGES, np.repeat([0, 1], [21, 3]), None).batch_at(0) | {"step": 0}
+    first, rest = model._trained_layers()
+    monkeypatch.setitem(vars(model), "_trained_layers", lambda: [first, lambda x, training: seen.append(x) or rest(x)])
+    model.batch_loss(batch)
+    added = (seen[0] - first(batch["features"], training=True)).numpy()
+    assert [added[batch["label"] == n].std() for n in (0, 1)] == pytest.approx([(12 / 21) ** 0.5, 2], rel=0.05)
 
 
 def test_oblong_images_train_the_last_stage():

@@ -9,7 +9,7 @@ from keras import layers, ops
 from keras_ssl.layers.normalization import batch_norm
 from keras_ssl.typing import Tensor
 
-POOLED = "pooled"
+POOLED, _STANDARDISED = "pooled", "head_norm"
 _STAGE = re.compile(r"stage\d")
 # Of a frozen backbone's last stages. A later one has more channels, and is more specific to the classes that it was
 # trained on. At full weight, the head overfits to it.
@@ -39,7 +39,7 @@ def with_head(backbone: keras.Model, trained_stages: int | None, pool_stages: bo
         means = [layers.GlobalAveragePooling2D(name=f"{stage.name}_mean")(stage.output) for stage in read]
         variances = [ops.var(stage.output, axis=(1, 2)) for stage in read[:-1]]
         pooled = layers.Concatenate(name=POOLED)(variances + means)
-        x = batch_norm("head_norm", affine=False)(ops.sqrt(pooled + 1e-6))
+        x = batch_norm(_STANDARDISED, affine=False)(ops.sqrt(pooled + 1e-6))
         if trained_stages == 0:
             weights = ([1.0] * len(read) + [*_LATE_STAGE_WEIGHTS])[-len(read) :]
             scale = np.repeat(weights[:-1] + weights, [part.shape[1] for part in variances + means])
@@ -70,6 +70,15 @@ def after_frozen_layers(encoder: keras.Model) -> keras.Model:
     """From `frozen_output`, or from the images if nothing is frozen, to the embedding. The layers are shared."""
     start = frozen_output(encoder)
     return encoder if start is None else keras.Model(start, encoder.outputs[0])
+
+
+def around_standardised_features(encoder: keras.Model) -> list[keras.Model]:
+    """`after_frozen_layers`, in two parts if the head standardises a wholly frozen backbone's features."""
+    start = frozen_output(encoder)
+    if len(start.shape) > 2 or not any(layer.name == _STANDARDISED for layer in encoder.layers):
+        return [after_frozen_layers(encoder)]
+    middle = encoder.get_layer(_STANDARDISED).output
+    return [keras.Model(start, middle), keras.Model(middle, encoder.outputs[0])]
 
 
 def backbone_after_frozen_layers(encoder: keras.Model) -> keras.Model:

@@ -65,8 +65,8 @@ def compute_features(
     if not path.exists():
         for stale in cache.glob("features-*"):
             stale.unlink(missing_ok=True)
-        with atomically(path) as draft, draft.open("wb") as file:
-            write_to(file)
+        with atomically(path) as draft, draft.open("wb") as kept:
+            write_to(kept)
     return Features(np.memmap(path, np.float32, "r", shape=shape), images.shape[1:])
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from keras import ops
 
 from keras_ssl import replicas
-from keras_ssl.backbones.embedding_head import after_frozen_layers, frozen_output, with_head
+from keras_ssl.backbones.embedding_head import around_standardised_features, frozen_output, with_head
 from keras_ssl.errors import InputError
 from keras_ssl.losses import unit_length
 from keras_ssl.losses.metric import distances, mean_where, pair_masks
@@ -23,6 +23,7 @@ from keras_ssl.training.features import Features, compute_features
 from keras_ssl.training.learner import Batch
 from keras_ssl.training.recipe import Recipe
 from keras_ssl.typing import Tensor
+from keras_ssl.views.augment import uniform_draws
 from keras_ssl.views.presets import SINGLE_PRESETS, ViewSpec
 
 Logs = dict[str, Tensor]
@@ -47,6 +48,7 @@ class MetricRecipe(Recipe):
     output_width: int = 128
     fixed_views: int = 0  # of each image, for the frozen layers; 0 suits the number to the data
     least_views: int = 1
+    feature_noise: float = 1.0  # on a frozen backbone's standardised features, for a class of average size
     classes: int = 0  # 0 counts them in the labels
 
     @property
@@ -117,7 +119,12 @@ class MetricMethod(Method):
 
     def batch_loss(self, batch: Batch) -> tuple[Tensor, Logs]:
         if "features" in batch:
-            rows = self._trained_layers()(batch["features"], training=True)
+            first, *rest = self._trained_layers()
+            rows = first(batch["features"], training=True)
+            if rest and self.recipe.feature_noise:
+                draws = uniform_draws((rows.shape[0] * replicas.count(), rows.shape[1]), self.seed, batch["step"])
+                rows += ops.cast(batch["noise"][:, None] * 12**0.5 * (replicas.own_rows(draws) - 0.5), rows.dtype)
+            rows = rest[0](rows, training=True) if rest else rows
         else:
             (pixels,) = self.make_views(batch) if self.view_specs() else [ops.cast(batch["image"], "float32")]
             rows = self.encoder(pixels, training=True)
@@ -160,9 +167,12 @@ class MetricMethod(Method):
             source = self.frozen_features(source, self.recipe.fixed_views) or source
         if isinstance(source, Features):
             # A closure, so that Keras does not track the encoder's layers twice.
-            trained_layers = after_frozen_layers(self.encoder)
+            trained_layers = around_standardised_features(self.encoder)
             self._trained_layers = lambda: trained_layers
         steps_per_epoch, places_at = self._sampler(ByClass(classes))
+        # Balanced batches repeat a rare class's few images. More noise makes up for their lack of variety.
+        counts = np.bincount(classes)
+        noise = (self.recipe.feature_noise * np.minimum(np.sqrt(counts.mean() / counts), 4)).astype("float32")
 
         def batch_at(step: int) -> dict[str, np.ndarray]:
             places = places_at(step)
@@ -170,7 +180,7 @@ class MetricMethod(Method):
             if not isinstance(source, Features):
                 return batch | {"image": source[batch["id"]]}
             views = np.random.default_rng([self.seed, step, 1]).integers(source.values.shape[1], size=len(places))
-            return batch | {"features": source.values[batch["id"], views]}
+            return batch | {"features": source.values[batch["id"], views], "noise": noise[batch["label"]]}
 
         return Feed(batch_at, steps_per_epoch, min(shape[:2]))
 
