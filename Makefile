@@ -14,7 +14,7 @@ demo: install
 	$(BIN)/python -m trainers.run --method=byol
 
 test: install
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
 
 lint: install
 	$(BIN)/ruff check .

@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 from absl import flags
 from tqdm import tqdm
 
-from keras_ssl.errors import InputError
+from keras_ssl.errors import Advice, InputError
 
 
 class CommandError(Exception):
@@ -72,6 +72,8 @@ def import_tensorflow() -> None:
         for name in ("tensorflow", "absl"):
             logging.getLogger(name).setLevel(logging.ERROR)
         warnings.simplefilter("ignore")
+        warnings.simplefilter("once", Advice)
+        warnings.showwarning = lambda message, *where, **more: say(str(message))
 
 
 @contextlib.contextmanager
@@ -90,8 +92,10 @@ def native_stderr_hidden() -> Iterator[None]:
 def _help(values: flags.FlagValues, description: str) -> str:
     lines = [description.strip(), "", "Flags:"]
     for name in values:
-        flag = values[name]
-        lines.append(textwrap.fill(f"  {'--' + name:14}{flag.help.splitlines()[0]}", 100, subsequent_indent=" " * 16))
+        # absl adds its own advice to a repeatable flag's, on an indented line.
+        first, *more = values[name].help.partition(";\n ")[0].splitlines()
+        lines.append(textwrap.fill(f"  {'--' + name:14}{first}", 100, subsequent_indent=" " * 16))
+        lines += [" " * 18 + line for line in more]
     return "\n".join(lines)
 
 

@@ -8,6 +8,10 @@ class InputError(ValueError):
     """A mistake in the data or the settings. The message names the cause and the remedy."""
 
 
+class Advice(UserWarning):
+    """The run goes on, but is unlikely to give what the user wants. The commands print these."""
+
+
 def unknown(kind: str, name: str, choices: Iterable[str]) -> InputError:
     """The error for a misspelt name, with the nearest valid one."""
     choices = sorted(choices)

@@ -3,8 +3,8 @@
 import numpy as np
 
 
-def wavy_image():
-    rows, columns = np.mgrid[:64, :64]
+def wavy_image(side=64):
+    rows, columns = np.mgrid[:side, :side]
     waves = [np.sin(rows / 5 + columns / 9), np.cos(rows * columns / 150), np.sin(columns / 3)]
     return np.rint(127.5 + 127.5 * np.stack(waves, axis=-1)).astype("float32")
 
@@ -17,6 +17,12 @@ def summary_of(features):
 def labelled_rows():
     random = np.random.default_rng(0)
     return random.normal(size=(12, 5)), np.array([0, 1, 2, 0, 1, 2, 0, 0, 1, 2, 3, 1]), random.normal(size=(4, 5))
+
+
+def view_rows():
+    """Four views' embeddings of twelve images, and six directions."""
+    random = np.random.default_rng(1)
+    return random.normal(size=(12, 5)) + random.normal(size=(4, 12, 5)) / 2, random.normal(size=(6, 5))
 
 
 def random_checkpoint(name):

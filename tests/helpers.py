@@ -10,10 +10,11 @@ import numpy as np
 import tensorflow as tf
 from PIL import Image
 
+from keras_ssl.backbones.vit import vit
 from keras_ssl.data.decode import decode
 
 ROOT = Path(__file__).parent.parent
-# What torchvision, timm and pytorch-metric-learning compute; see write_peer_numbers.py.
+# What other libraries compute; see write_peer_numbers.py.
 PEER_NUMBERS = json.loads((ROOT / "tests" / "peer_numbers.json").read_text())
 
 
@@ -55,6 +56,23 @@ def small_encoder():
             keras.layers.GlobalAveragePooling2D(),
         ]
     )
+
+
+def staged_encoder():
+    """As small as a backbone with named stages can be."""
+    keras.utils.set_random_seed(0)
+    x = images = keras.Input((None, None, 3))
+    x = keras.layers.Rescaling(1 / 64, -2.0, name="scale")(x)
+    for stage in (1, 2):
+        x = keras.layers.BatchNormalization(momentum=0.9)(keras.layers.Conv2D(8, 3, 2, "same", use_bias=False)(x))
+        # Smooth, so that rounding cannot move a value across a kink and change a gradient.
+        x = keras.layers.Activation("silu", name=f"stage{stage}")(x)
+    return keras.Model(images, keras.layers.GlobalAveragePooling2D(name="embedding")(x))
+
+
+def small_transformer():
+    keras.utils.set_random_seed(0)
+    return vit("small", 24, width=8, depth=1, heads=2, patch_size=6)
 
 
 @functools.cache

@@ -1,5 +1,4 @@
-"""Each method's loss in plain NumPy, written from its paper. A new method adds its own to `LOSSES`
-or `LABELLED_LOSSES`.
+"""Whole steps in plain NumPy, networks included, written from the papers. The other methods are in objectives.py.
 
 `student` and `teacher` map a variable's `layer/name` to its value. The encoder is `dense_encoder`.
 """
@@ -72,7 +71,7 @@ def moco_v2(model, views, student, teacher):
     return np.mean([contrast(query, key, queue, recipe.temperature) for query, key in pairs])
 
 
-LOSSES = {"simclr": simclr, "byol": byol, "moco_v2": moco_v2}
+LOSSES = {"simclr": simclr, "simclr_v2": simclr, "byol": byol, "moco": moco_v2, "moco_v2": moco_v2}
 
 
 def siamese(model, z, labels):

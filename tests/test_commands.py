@@ -169,6 +169,9 @@ def test_a_collapse_is_named_and_the_run_still_ends_well(photos, tmp_path):
         (["--method=byol", "--data=one", "--set=momentun=0.9"], "Did you mean 'momentum'"),
         (["--method=byol", "--epochs=1", "--minutes=1"], "not both"),
         (["--method=byol", "--minutes=0"], "above 0"),
+        (["--method=mae", "--backbone=resnet18"], "mae cannot use resnet18. Choose from: vit_mini"),
+        (["--method=rotation", "--augment=histology"], "no upright"),
+        (["--method=byol", "--patch_size=4"], "--patch_size is for vit_mini"),
         (["--method=byol", "--out=one"], "is not a run folder"),
     ],
 )
@@ -207,6 +210,17 @@ def test_help_has_an_example_and_does_not_load_tensorflow(module):
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True)
     assert f"python -m {module} --" in done.stdout and "--out" in done.stdout
     assert "tensorflow" not in done.stderr and "absl" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "said"),
+    [(["--method=mae", "--patch_size=8"], "on vit_mini"), (["--method=cmc"], "Reduced round_images from 2048")],
+)
+def test_methods_with_their_own_encoders_train_and_export(photos, tmp_path, flags, said):
+    assert said in run(
+        "trainers.run", *flags, f"--data={photos}", "--image_size=32", "--epochs=3", f"--out={tmp_path}/r"
+    )
+    assert_interfaces_agree(tmp_path / "r", photos, tmp_path)
 
 
 def test_the_demo_learns(tmp_path):

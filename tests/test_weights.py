@@ -15,9 +15,9 @@ from tests.checkpoints import random_checkpoint, summary_of, wavy_image
 from tests.helpers import PEER_NUMBERS, pictures, small_encoder
 
 
-def assert_matches_peer(model, key):
+def assert_matches_peer(model, key, side=64):
     expected = PEER_NUMBERS[key]
-    found = summary_of(model(wavy_image()[None]).numpy()[0])
+    found = summary_of(model(np.stack([wavy_image(side)] * 2)).numpy()[0])
     np.testing.assert_allclose(found, expected, atol=1e-4 * np.abs(expected).max())
 
 
@@ -49,6 +49,19 @@ def test_published_weights_give_timms_features(name, real_data):
     except InputError as error:
         pytest.skip(str(error))
     assert_matches_peer(backbones.pretrained(name), f"imagenet {name}")
+
+
+@pytest.mark.parametrize(
+    ("name", "sides"), [("facebook/dinov2-small", (56, 224)), ("google/vit-base-patch16-224", (96, 224))]
+)
+def test_published_transformers_give_the_originals_features_at_any_size(name, sides, real_data):
+    try:
+        model = backbones.pretrained(weights=f"hf://{name}")
+    except InputError as error:
+        assert "Could not download" in str(error)
+        pytest.skip(str(error))
+    for side in sides:
+        assert_matches_peer(model, f"{name} {side}", side)
 
 
 def test_a_hub_model_brings_its_own_preprocessing_and_keeps_it_when_saved(hub):

@@ -12,7 +12,7 @@ import tensorflow as tf
 from tqdm import tqdm
 
 from export.command import progress_bar, say
-from keras_ssl.evaluation.collapse import diagnose
+from keras_ssl.evaluation.collapse import diagnose, diagnose_targets
 from keras_ssl.evaluation.embedding import Embedder
 from trainers.run_folder import RunFolder
 from trainers.scoring import Scorer, Scores
@@ -96,6 +96,7 @@ class Monitor(Periodic):
         self._losses = []
         self.shortest_interval = float(np.clip(self.model.clock.seconds / 20, 10, 300))  # a long run's log stays short
         symptom = diagnose(scores.diversity, self.untrained.diversity, by_rank=not self.model.uses_labels)
+        symptom = symptom or diagnose_targets(self._schedules)
         if symptom and not self._has_warned:
             say(f"The encoder is collapsing: {symptom}. If it does not recover, stop it. {COLLAPSE_ADVICE}")
             self._has_warned = True

@@ -23,7 +23,8 @@ def new_encoder(settings: Settings) -> keras.Model:
     if pretrained:
         backbone = weights.load(settings.weights, settings.backbone).model
     else:
-        backbone = backbones.create(settings.backbone, settings.image_size)
+        shape = {name: value for name in ("patch_size", "last_block") if (value := getattr(settings, name))}
+        backbone = backbones.create(settings.backbone, settings.image_size, **shape)
     return methods.get(settings.method).encoder_for(backbone, recipe_for(dataclasses.asdict(settings)), pretrained)
 
 

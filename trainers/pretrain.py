@@ -4,7 +4,7 @@ from typing import Any
 
 from export.command import progress_bar, say
 from keras_ssl.data.cache import Images
-from keras_ssl.evaluation.collapse import diagnose
+from keras_ssl.evaluation.collapse import diagnose, diagnose_targets
 from keras_ssl.evaluation.embedding import Embedder
 from keras_ssl.methods.base import Method
 from trainers.callbacks import Monitor
@@ -26,7 +26,8 @@ def pretrain(model: Method, settings: Settings, parts: dict[str, Images], folder
     final = final.limited(sample=2000, bank=50_000, queries=50_000)
     with progress_bar("Scoring", 2 * final.size) as scoring:
         after, before = (final.score(embedder, scoring.update) for embedder in (trained, untrained))
-    result = summarise(model.clock, settings.batch_size, after, before, diagnose(after.diversity, before.diversity))
+    symptom = diagnose(after.diversity, before.diversity) or diagnose_targets(folder.last_record())
+    result = summarise(model.clock, settings.batch_size, after, before, symptom)
     if final.vote:
         split = "test" if final.vote.queries.part == "test" else "validation"
         result |= {"knn_split": split, "knn_queries": len(final.vote.queries.rows)}

@@ -27,7 +27,7 @@ FLAGS = flags.FlagValues()
 _text, _whole = partial(flags.DEFINE_string, flag_values=FLAGS), partial(flags.DEFINE_integer, flag_values=FLAGS)
 
 # No flag has a default here: an unset one comes from the run being resumed, or else from `trainers.settings`.
-_text("method", None, " ".join(f"{name}: {entry.summary}." for name, entry in REGISTRY.items()))
+_text("method", None, "\n".join(["Start with byol.", *(f"{name}: {of.summary}" for name, of in REGISTRY.items())]))
 _text("data", None, "A folder of images, a CSV manifest or tfds:NAME. Default: the built-in digits.")
 _text("test_data", None, "Labelled images for the final score only. Default: the test part of --data.")
 _text("out", None, "The run folder. Default: runs/<method>-<data>.")
@@ -40,13 +40,15 @@ _text(
     "To start from: none, imagenet, hf://owner/model, a run folder, or a .keras or .safetensors file. "
     "Default: imagenet for the methods that use labels, and otherwise none.",
 )
+_whole("patch_size", None, "A ViT's, in pixels. Default: an eighth of the image size, from 4 to 16.", lower_bound=1)
+flags.DEFINE_float("last_block", None, "A factor on the width of a ResNet's last block. Default: 1.", 0.01, 64, FLAGS)
 _whole("folds", None, "Also cross-validate a classifier, in this many folds of whole groups. Default: 0.", 0)
 _whole("image_size", None, "In pixels. Default: the images' own, up to 224, or 96 to pretrain on a CPU.", lower_bound=8)
 _whole("tile", None, "Cut large images into tiles of this many pixels, and pool each image's tiles.", lower_bound=8)
 flags.DEFINE_float("mpp", None, "Microns per pixel at which slides are cut. Default: 0.5.", 0.01, 100, FLAGS)
 _whole("batch_size", None, "Images per step, over all replicas. Default: the recipe's.", lower_bound=2)
 _text("recipe", None, "fast (default) learns most in minutes to hours; paper has the published settings.")
-_text("augment", None, "natural (default), histology for H&E tissue, or text, which must not be mirrored.")
+_text("augment", None, "natural (default), histology for H&E tissue, text, which must not be mirrored, or noise.")
 flags.DEFINE_multi_string("set", [], "name=value, to change one option of the recipe. Repeatable.", flag_values=FLAGS)
 _text("strategy", None, "single, mirrored, or auto (default): mirrored where there are several GPUs.")
 _whole("replicas", None, "How many GPUs to mirror over, or logical CPUs where there is no GPU.", lower_bound=1)

@@ -15,7 +15,18 @@ from keras_ssl.errors import InputError
 from keras_ssl.files import atomically
 
 FORMAT_VERSION = 1
-_FIXED_SETTINGS = ("method", "backbone", "image_size", "tile", "mpp", "recipe", "augment", "seed")
+_FIXED_SETTINGS = (
+    "method",
+    "backbone",
+    "patch_size",
+    "last_block",
+    "image_size",
+    "tile",
+    "mpp",
+    "recipe",
+    "augment",
+    "seed",
+)
 _PACKAGES = ("keras_ssl", "tensorflow", "keras", "numpy", "PIL")
 _CHECKPOINTS_KEPT = 2
 
@@ -44,7 +55,7 @@ class RunFolder:
         """Refuse to resume with other settings. The options and the images can be compared once `resolved`."""
         if not stored:
             return
-        pairs = {name: (stored[name], wanted.get(name, stored[name])) for name in _FIXED_SETTINGS}
+        pairs = {name: (stored.get(name), wanted.get(name, stored.get(name))) for name in _FIXED_SETTINGS}
         if stored["test_data"] and Path(stored["test_data"]).exists():  # it may be added later, or moved
             pairs["test_data"] = (stored["test_data"], wanted.get("test_data", stored["test_data"]))
         if not Path(stored["weights"]).is_absolute() or Path(stored["weights"]).exists():  # a file may be moved
@@ -93,6 +104,10 @@ class RunFolder:
     def log(self, record: dict[str, Any]) -> None:
         with self.metrics.open("a") as file:
             file.write(json.dumps(record) + "\n")
+
+    def last_record(self) -> dict[str, Any]:
+        lines = self.metrics.read_text().splitlines() if self.metrics.exists() else []
+        return json.loads(lines[-1]) if lines else {}
 
     def rewind_log(self, step: int) -> None:
         """Drop what a resumed run writes again: the records after `step`, and a last line that was cut short."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from export.command import say
 from keras_ssl import methods
-from keras_ssl.backbones import weights
+from keras_ssl.backbones import BACKBONES, RESNETS, TRANSFORMERS, weights
 from keras_ssl.data.decode import typical_side
 from keras_ssl.data.sample import Sample
 from keras_ssl.data.sources import DEMO
@@ -29,6 +29,8 @@ class Settings:
     test_data: str | None
     data_fingerprint: str
     backbone: str
+    patch_size: int | None
+    last_block: float | None
     weights: str
     image_size: int
     tile: int | None
@@ -63,9 +65,8 @@ def choose(stored: dict[str, Any], requested: dict[str, Any]) -> dict[str, Any]:
         if pair & set(requested):
             stored = {name: value for name, value in stored.items() if name not in pair}
     defaults = {"data": DEMO, "recipe": "fast", "seed": 0, "strategy": "auto", "precision": "auto", "mpp": Tiling().mpp}
-    chosen: dict[str, Any] = (
-        dict.fromkeys(("test_data", "epochs", "minutes", "tile", "folds", "replicas")) | defaults | stored | requested
-    )
+    unset = dict.fromkeys(("test_data", "epochs", "minutes", "tile", "folds", "replicas", "patch_size", "last_block"))
+    chosen: dict[str, Any] = unset | defaults | stored | requested
     chosen["options"] = stored.get("options", {}) | requested["options"]
     if chosen["data"] == DEMO:
         # A first look: a few hundred small steps, which a laptop takes within three minutes.
@@ -86,6 +87,19 @@ def choose(stored: dict[str, Any], requested: dict[str, Any]) -> dict[str, Any]:
 
 def with_backbone(chosen: dict[str, Any]) -> dict[str, Any]:
     """Add the backbone and the image size where the weights decide them, and otherwise a default backbone."""
+    fitting = methods.get(chosen["method"]).backbones
+    if fitting == TRANSFORMERS and chosen["weights"] in ("none", "imagenet"):
+        chosen = {"backbone": "vit_small" if has_gpu() else "vit_mini"} | chosen
+    chosen = _from_weights(chosen)
+    if chosen["backbone"] in BACKBONES and chosen["backbone"] not in fitting:
+        raise InputError(f"{chosen['method']} cannot use {chosen['backbone']}. Choose from: {', '.join(fitting)}.")
+    for flag, shaped in (("patch_size", TRANSFORMERS), ("last_block", RESNETS)):
+        if chosen[flag] and (chosen["backbone"] not in shaped or chosen["weights"] != "none"):
+            raise InputError(f"--{flag} is for {', '.join(shaped)}, with --weights=none. Leave it out.")
+    return chosen
+
+
+def _from_weights(chosen: dict[str, Any]) -> dict[str, Any]:
     if chosen["weights"] == "none":
         return {"backbone": "resnet18" if has_gpu() else "resnet_mini"} | chosen
     if chosen["weights"] == "imagenet":
@@ -106,7 +120,8 @@ def default_image_size(train: list[Sample], chosen: dict[str, Any]) -> int:
     # A classifier's frozen layers see each image only a few times, so even a CPU can afford the detail.
     largest = 224 if has_gpu() or (pretrained and methods.get(chosen["method"]).uses_labels) else 96
     # Published networks shrink an image 32 times.
-    return min(max(typical_side(train) or largest, 64 if pretrained else 16), largest)
+    least = 64 if pretrained else max(methods.get(chosen["method"]).least_image_size, 16)
+    return min(max(typical_side(train) or largest, least), largest)
 
 
 def tiling_for(chosen: dict[str, Any], images: int) -> Tiling:

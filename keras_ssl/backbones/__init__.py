@@ -9,7 +9,15 @@ if TYPE_CHECKING:
     import keras
 
 # Each name is a function in the module beside it, which is imported on use.
-BACKBONES = {"resnet_mini": "resnet", "resnet18": "resnet", "resnet50": "resnet", "vgg16": "vgg", "vgg19": "vgg"}
+_FAMILIES = {
+    "resnet": ("resnet_mini", "resnet18", "resnet50"),
+    "vgg": ("vgg16", "vgg19"),
+    "alexnet": ("alexnet",),
+    "vit": ("vit_mini", "vit_tiny", "vit_small", "vit_base"),
+}
+BACKBONES = {name: module for module, names in _FAMILIES.items() for name in names}
+RESNETS, TRANSFORMERS = _FAMILIES["resnet"], _FAMILIES["vit"]
+CONVOLUTIONAL = tuple(name for name in BACKBONES if name not in TRANSFORMERS)
 
 
 def create(name: str, image_size: int, **options: Any) -> "keras.Model":

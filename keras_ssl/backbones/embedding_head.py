@@ -1,23 +1,17 @@
 """Puts a metric-learning head on a backbone, and finds the part of the result that training cannot change."""
 
-import re
-
 import keras
 import numpy as np
 from keras import layers, ops
 
+from keras_ssl.backbones.stages import has_layer, is_stage, stages_of
 from keras_ssl.layers.normalization import batch_norm
 from keras_ssl.typing import Tensor
 
 POOLED, _STANDARDISED = "pooled", "head_norm"
-_STAGE = re.compile(r"stage\d")
 # Of a frozen backbone's last stages. A later one has more channels, and is more specific to the classes that it was
 # trained on. At full weight, the head overfits to it.
 _LATE_STAGE_WEIGHTS = (0.7, 0.35, 0.12)
-
-
-def stages_of(model: keras.Model) -> list[keras.layers.Layer]:
-    return [layer for layer in model.layers if _STAGE.fullmatch(layer.name)]
 
 
 def with_head(backbone: keras.Model, trained_stages: int | None, pool_stages: bool, widths: list[int]) -> keras.Model:
@@ -61,7 +55,7 @@ def frozen_output(encoder: keras.Model) -> Tensor | None:
     for layer in encoder.layers:
         if layer.trainable_weights:
             break
-        if layer.name == POOLED or _STAGE.fullmatch(layer.name):
+        if layer.name == POOLED or is_stage(layer):
             found = layer.output
     return found
 
@@ -75,7 +69,7 @@ def after_frozen_layers(encoder: keras.Model) -> keras.Model:
 def around_standardised_features(encoder: keras.Model) -> list[keras.Model]:
     """`after_frozen_layers`, in two parts if the head standardises a wholly frozen backbone's features."""
     start = frozen_output(encoder)
-    if len(start.shape) > 2 or not any(layer.name == _STANDARDISED for layer in encoder.layers):
+    if start is None or len(start.shape) > 2 or not has_layer(encoder, _STANDARDISED):
         return [after_frozen_layers(encoder)]
     middle = encoder.get_layer(_STANDARDISED).output
     return [keras.Model(start, middle), keras.Model(middle, encoder.outputs[0])]

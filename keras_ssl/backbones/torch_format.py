@@ -29,12 +29,23 @@ def load_checkpoint(
 ) -> None:
     """Set every weight of `model`, and its input scaling. A tensor that is missing or left over is an error."""
     targets = {f"{name}.{_NAMES[weight.name]}": weight for name, layer in _named(model) for weight in layer.weights}
+    found = read_tensors(path, _NOT_BACKBONE)
+    found = {name: value.transpose(2, 3, 1, 0) if value.ndim == 4 else value for name, value in found.items()}
+    assign_all(model, targets, found, path)
+    set_scaling(model, mean, std)
+
+
+def read_tensors(path: Path, unwanted: re.Pattern[str]) -> dict[str, np.ndarray]:
     try:
         with safe_open(path, "numpy") as file:
-            found = {name: file.get_tensor(name) for name in file.keys() if not _NOT_BACKBONE.search(name)}  # noqa: SIM118
+            return {name: file.get_tensor(name) for name in file.keys() if not unwanted.search(name)}  # noqa: SIM118
     except SafetensorError as error:
         raise InputError(f"{path} is damaged ({error}). Fetch it again.") from None
-    found = {name: value.transpose(2, 3, 1, 0) if value.ndim == 4 else value for name, value in found.items()}
+
+
+def assign_all(
+    model: keras.Model, targets: dict[str, keras.Variable], found: dict[str, np.ndarray], path: Path
+) -> None:
     problems = [f"{name} is missing" for name in targets if name not in found]
     problems += [f"{name} has no place" for name in found if name not in targets]
     problems += [
@@ -47,6 +58,9 @@ def load_checkpoint(
         )
     for name, weight in targets.items():
         weight.assign(found[name])
+
+
+def set_scaling(model: keras.Model, mean: Sequence[float], std: Sequence[float]) -> None:
     scaling = model.get_layer("scale")
     scaling.scale, scaling.offset = (1 / (255 * np.array(std))).tolist(), (-np.array(mean) / std).tolist()
 

@@ -8,8 +8,10 @@ import keras
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
 from keras_ssl import backbones
-from keras_ssl.backbones.embedding_head import stages_of
+from keras_ssl.backbones.embedding_head import POOLED
+from keras_ssl.backbones.stages import has_layer, stages_of
 from keras_ssl.backbones.torch_format import load_checkpoint
+from keras_ssl.backbones.vit_format import MODEL_TYPES, load_transformer
 from keras_ssl.errors import InputError
 
 # torchvision's original weights, in timm's copies.
@@ -25,7 +27,10 @@ class Loaded(NamedTuple):
 def fetch_imagenet(backbone: str | None) -> Path:
     """The checkpoint's place in the Hugging Face cache."""
     if backbone not in IMAGENET:
-        raise InputError(f"{backbone} has no ImageNet weights. Choose {', '.join(IMAGENET)}, or weights none.")
+        raise InputError(
+            f"{backbone} has no ImageNet weights. Choose {', '.join(IMAGENET)}, or other weights: none, or for a ViT "
+            "hf://facebook/dinov2-small or hf://google/vit-base-patch16-224."
+        )
     return _download(IMAGENET[backbone], "model.safetensors")
 
 
@@ -51,9 +56,17 @@ def load(source: str, backbone: str | None) -> Loaded:
 
 def _from_hub(repository: str, backbone: str | None) -> Loaded:
     config = json.loads(_download(repository, "config.json").read_bytes())
+    if config.get("model_type") in MODEL_TYPES:
+        scaling = json.loads(_download(repository, "preprocessor_config.json").read_bytes())
+        model = load_transformer(config | scaling, _download(repository, "model.safetensors"))
+        _require_backbone(f"hf://{repository}", model.name, backbone)
+        return Loaded(model)
     architecture = config.get("architecture")
     if architecture not in IMAGENET:
-        raise InputError(f"hf://{repository} is not one of timm's {', '.join(IMAGENET)}. Choose a model that is.")
+        raise InputError(
+            f"hf://{repository} is neither a ViT or DINOv2 in transformers' format, nor one of timm's "
+            f"{', '.join(IMAGENET)}. Choose a model that is."
+        )
     _require_backbone(f"hf://{repository}", architecture, backbone)
     model, published = backbones.create(architecture, _PUBLISHED_SIZE), config.get("pretrained_cfg", config)
     scaling = {name: published[name] for name in ("mean", "std") if name in published}
@@ -83,8 +96,8 @@ def _from_keras(path: Path, backbone: str | None) -> Loaded:
     # What an earlier training froze is no concern of this one. A model that says it is trainable does not pass that on.
     for layer in saved._flatten_layers():
         layer.trainable = True
-    if stages_of(saved):
-        # One of ours, which works at any size.
+    if stages_of(saved) or (saved.name in backbones.BACKBONES and not has_layer(saved, POOLED)):
+        # One of ours, which works at any size. A classifier without stages is kept whole, like a user's model.
         model = keras.models.clone_model(saved, keras.Input((None, None, 3), name="images"))
         model.set_weights(saved.get_weights())
     else:

@@ -1,5 +1,6 @@
 """Signs of collapse that need no labels."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -35,4 +36,11 @@ def diagnose(trained: Diversity, untrained: Diversity, by_rank: bool = True) -> 
         return "every image gets nearly the same embedding"
     if by_rank and trained.effective_rank < min(0.25 * untrained.effective_rank, 8):
         return f"the embeddings vary in only about {trained.effective_rank:.0f} directions"
+    return None
+
+
+def diagnose_targets(logs: Mapping[str, float]) -> str | None:
+    """For methods that assign codes. Their head can go constant while the encoder beneath still varies."""
+    if logs.get("target_information", 1.0) < 0.01:
+        return "every image is assigned the same codes, so the loss is stuck, at the log of their number or below"
     return None

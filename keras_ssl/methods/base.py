@@ -1,6 +1,8 @@
 """What all methods share: an encoder, random views and a recipe."""
 
 import dataclasses
+import warnings
+import zlib
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
@@ -8,15 +10,19 @@ import keras
 from keras import ops
 
 from keras_ssl import replicas
-from keras_ssl.errors import InputError, unknown
+from keras_ssl.backbones import BACKBONES
+from keras_ssl.backbones.stages import has_layer
+from keras_ssl.errors import Advice, InputError, unknown
+from keras_ssl.optim import schedules
 from keras_ssl.training.learner import Batch, Learner
 from keras_ssl.training.recipe import Recipe
 from keras_ssl.training.tuning import LEAST_BATCH
 from keras_ssl.typing import Shape, Tensor
-from keras_ssl.views.augment import DRAWS_PER_VIEW, augment, uniform_draws
+from keras_ssl.views.augment import DRAWS_PER_VIEW, as_normal, augment, uniform_draws
 from keras_ssl.views.presets import AUGMENTS, ViewSpec
 
 Views = list[Tensor]
+Logs = dict[str, Tensor]
 
 
 class Method(Learner):
@@ -25,13 +31,16 @@ class Method(Learner):
     Args:
         encoder: any Keras model from RGB pixels in 0-255 to one vector per image.
         recipe: `fast` or `paper`.
-        augment: the kind of image, `natural`, `text` or `histology`.
+        augment: the kind of image, `natural`, `text` or `histology`; or `noise`, for no other change.
         seed: decides the order of the images and every view.
         **options: changes to the recipe, such as `learning_rate=0.001`.
     """
 
     recipes: ClassVar[Mapping[str, Recipe]]
     uses_labels: ClassVar[bool] = False
+    backbones: ClassVar[tuple[str, ...]] = tuple(BACKBONES)  # those of ours that fit
+    least_image_size: ClassVar[int] = 1
+    views_grow: ClassVar[bool] = True  # if not, they keep the one `side` that the heads were built for
 
     def __init__(
         self, encoder: keras.Model, recipe: str = "fast", augment: str = "natural", seed: int = 0, **options: Any
@@ -49,7 +58,7 @@ class Method(Learner):
         return cls.recipes[name].for_augment(augment)
 
     @classmethod
-    def encoder_for(cls, backbone: keras.Model, recipe: Recipe | None = None, pretrained: bool = True) -> keras.Model:
+    def encoder_for(cls, backbone: keras.Model, recipe: Recipe | None = None, pretrained: bool = False) -> keras.Model:
         """The encoder that this method makes of a backbone."""
         return backbone
 
@@ -57,12 +66,19 @@ class Method(Learner):
         """Create the heads and the state, for an encoder with this many outputs."""
         raise NotImplementedError
 
-    def objective(self, views: Views) -> tuple[Tensor, Any]:
+    def objective(self, views: Views, batch: Batch) -> tuple[Tensor, Any]:
         """The mean loss over this replica's images, and whatever `update_state` needs."""
         raise NotImplementedError
 
     def build(self, input_shape: Shape) -> None:
         side = self._fixed_size() or min(size for size in input_shape[1:3] if size)
+        if side < self.least_image_size:
+            raise InputError(f"{type(self).__name__} needs images of {self.least_image_size} px or more, not {side}.")
+        last = self.recipe.last_scale
+        self.side = max(schedules.view_size(1.0, side, last, last), self.least_image_size)
+        # A transformer's view is cut down to whole patches.
+        unit = self.encoder.get_layer("patches").strides[0] if has_layer(self.encoder, "sequence") else 1
+        self.side = self._fixed_size() or self.side - self.side % unit
         embedding = self.encoder(ops.zeros((LEAST_BATCH, side, side, 3)))
         if not ops.is_tensor(embedding) or len(embedding.shape) != 2:
             raise InputError("The encoder must return one vector per image. End it with GlobalAveragePooling2D.")
@@ -72,31 +88,63 @@ class Method(Learner):
         # Not `call`, which would build the state before `fit` can size it to the data.
         return self.encoder(images, **kwargs)
 
+    def fit(self, *arguments: Any, **options: Any) -> keras.callbacks.History:
+        history = super().fit(*arguments, **options)
+        momentum = self.teacher.momentum if hasattr(self, "teacher") else 0.0
+        if self.clock.finished and momentum**self.clock.steps > 0.1:
+            advice = f"A teacher momentum of {momentum} is too slow for {self.clock.steps:,} steps"
+            warnings.warn(f"{advice}. Lower momentum, or train for longer.", Advice, stacklevel=2)
+        return history
+
     def view_size(self, image_size: int, progress: float) -> int:
-        return self._fixed_size() or super().view_size(image_size, progress)
+        return (self._fixed_size() or super().view_size(image_size, progress)) if self.views_grow else self.side
 
     def batch_loss(self, batch: Batch) -> tuple[Tensor, Any]:
-        return self.objective(self.make_views(batch))
+        return self.objective(self.make_views(batch), batch)
+
+    def update_state(self, batch: Batch, state: Any) -> Logs:
+        """Unless this is overridden, an objective's second value is its logs. Any `teacher` follows its students."""
+        logs = {name: replicas.mean(value) for name, value in state.items()}
+        return logs | ({"teacher_momentum": self.teacher.follow(batch["progress"])} if hasattr(self, "teacher") else {})
 
     def view_specs(self) -> list[ViewSpec]:
-        return [AUGMENTS[self.augment](spec) for spec in self.recipe.presets[self.recipe.views]]
+        return [AUGMENTS[self.augment](spec) for spec in self.recipe.view_specs()]
+
+    def common_draws(self, batch: Batch, purpose: str, *shape: int | Tensor) -> Tensor:
+        """Uniform on [0, 1), a function of the seed, the step and the purpose, and the same on every replica."""
+        return uniform_draws(shape, self.seed ^ (zlib.crc32(purpose.encode()) >> 1), batch["step"])
+
+    def draws(self, batch: Batch, purpose: str, *shape: int | Tensor) -> Tensor:
+        """`[images, *shape]` draws. They go by the place in the global batch, and so not by the replica count."""
+        return replicas.own_rows(self.common_draws(batch, purpose, batch["image"].shape[0] * replicas.count(), *shape))
+
+    def choices(self, batch: Batch, purpose: str, options: int, *shape: int) -> Tensor:
+        """As `draws`, but whole numbers below `options`."""
+        return ops.cast(self.draws(batch, purpose, *shape) * options, "int32")
 
     def make_views(self, batch: Batch) -> Views:
-        """Draws depend on the seed, the step and the place in the global batch, and so not on the replica count."""
-        images, size = batch["image"], self._fixed_size() or batch["view_size"]
-        specs = self.view_specs()
-        shape = (images.shape[0] * replicas.count(), len(specs), DRAWS_PER_VIEW)
-        draws = replicas.own_rows(uniform_draws(shape, self.seed, batch["step"]))
-        return [augment(images, spec, size, draws[:, number]).pixels for number, spec in enumerate(specs)]
+        specs, views = self.view_specs(), []
+        draws = self.draws(batch, "", len(specs), DRAWS_PER_VIEW)
+        for number, spec in enumerate(specs):
+            size = self._fixed_size() or _scaled(batch["view_size"] if self.views_grow else self.side, spec.scale)
+            pixels = augment(batch["image"], spec, size, draws[:, number]).pixels
+            if spec.noise:
+                pixels += 255 * spec.noise * as_normal(self.draws(batch, f"noise {number}", size, size, 3))
+            views.append(pixels)
+        return views
 
     def forward(self, views: Views, *networks: keras.Model) -> list[Tensor]:
-        """Run all views through the networks in one pass, in training mode. Returns float32, a tensor per view."""
+        """Run views of one size through the networks in one pass. Returns a vector for each image of each view."""
         # An image's views are adjacent rows, so the rows of all replicas line up as they would on one.
         stacked = ops.stack(views, axis=1)
         rows = ops.reshape(stacked, (stacked.shape[0] * len(views), *ops.shape(stacked)[2:]))
-        for network in networks:
-            rows = network(rows, training=True)
-        return ops.unstack(ops.reshape(ops.cast(rows, "float32"), (-1, len(views), rows.shape[-1])), axis=1)
+        rows = through(rows, *networks)
+        return ops.unstack(ops.reshape(rows, (-1, len(views), rows.shape[-1])), axis=1)
+
+    def forward_crops(self, views: Views, head: keras.Model) -> list[Tensor]:
+        """As `forward` through the encoder and a head, for two large views and any small ones."""
+        groups = (self.forward(group, self.encoder) for group in (views[:2], views[2:]) if group)
+        return self.forward([features for group in groups for features in group], head)
 
     def get_config(self) -> dict[str, Any]:
         encoder = keras.saving.serialize_keras_object(self.encoder)
@@ -113,3 +161,15 @@ class Method(Learner):
         if len(shape) != 4 or shape[1] != shape[2] or shape[3] != 3:
             raise InputError(f"The encoder must take square or any-size RGB images, and takes {shape}.")
         return shape[1]
+
+
+def through(inputs: Tensor, *networks: keras.Model) -> Any:
+    """The networks in turn, in training mode. The result is float32."""
+    for network in networks:
+        inputs = network(inputs, training=True)
+    return keras.tree.map_structure(lambda output: ops.cast(output, "float32"), inputs)
+
+
+def _scaled(size: int | Tensor, scale: float) -> int | Tensor:
+    # Rounded up, in whole numbers so that a tensor and a number give the same.
+    return size if scale == 1 else -(-size * int(1000 * scale) // 1000)

@@ -15,6 +15,8 @@ class MomentumOptimizer(keras.optimizers.Optimizer):
     Args:
         decay_rate: the weight decay, which each subclass applies its own way. Keras' `weight_decay` is decoupled.
         boosts: a factor on the learning rate of the variables whose path holds a given name.
+        steady_rates: likewise, a rate in place of the learning rate.
+        clip_norm: the longest gradient of any one variable. Keras' `clipnorm` would clip each replica's share.
     """
 
     def __init__(
@@ -23,18 +25,18 @@ class MomentumOptimizer(keras.optimizers.Optimizer):
         decay_rate: float = 0.0,
         momentum: float = 0.9,
         boosts: Mapping[str, float] | None = None,
+        steady_rates: Mapping[str, float] | None = None,
+        clip_norm: float = 0.0,
         **kwargs: Any,
     ) -> None:
         super().__init__(learning_rate=learning_rate, **kwargs)
         self.decay_rate, self.momentum, self.boosts = decay_rate, momentum, dict(boosts or {})
+        self.steady_rates, self.clip_norm = dict(steady_rates or {}), clip_norm
 
     def build(self, variables: list[keras.Variable]) -> None:
         super().build(variables)
         self.velocities = self.add_optimizer_variables(variables, "velocity")
-        self._factors = [
-            next((factor for name, factor in self.boosts.items() if name in variable.path), 1.0)
-            for variable in variables
-        ]
+        self._paths = [variable.path for variable in variables]
 
     def step(self, index: int, gradient: Tensor, weight: Tensor) -> Tensor:
         raise NotImplementedError
@@ -47,9 +49,14 @@ class MomentumOptimizer(keras.optimizers.Optimizer):
 
     def update_step(self, gradient: Tensor, variable: Tensor, learning_rate: Tensor) -> None:
         index = self._get_variable_index(variable)
-        step = self.step(index, ops.convert_to_tensor(gradient, sparse=False), variable.value())
-        self.assign_sub(variable, (learning_rate * self._factors[index]) * step)
+        gradient = ops.convert_to_tensor(gradient, sparse=False)
+        if self.clip_norm:
+            gradient *= self.clip_norm / ops.maximum(ops.sqrt(ops.sum(ops.square(gradient))), self.clip_norm)
+        path = self._paths[index]
+        rate = learning_rate * next((factor for name, factor in self.boosts.items() if name in path), 1.0)
+        rate = next((steady for name, steady in self.steady_rates.items() if name in path), rate)
+        self.assign_sub(variable, rate * self.step(index, gradient, variable.value()))
 
     def get_config(self) -> dict[str, Any]:
         own = {"decay_rate": self.decay_rate, "momentum": self.momentum, "boosts": dict(self.boosts)}
-        return super().get_config() | own
+        return super().get_config() | own | {"steady_rates": dict(self.steady_rates), "clip_norm": self.clip_norm}

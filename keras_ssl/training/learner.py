@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from keras_ssl import replicas
@@ -40,6 +41,9 @@ class Learner(keras.Model):
     def update_state(self, batch: Batch, state: Any) -> dict[str, Tensor]:
         """Runs after the optimiser's step, and returns values to log. All replicas must write the same state."""
         return {}
+
+    def before_step(self, step: int, view_size: int) -> None:
+        """Work that lies between steps, in Python and on the run's clock."""
 
     def norm_groups(self) -> int:
         """Into how many groups batch normalisation cuts the global batch."""
@@ -129,11 +133,15 @@ class Learner(keras.Model):
 
     def feed(self, x: Any, y: Any, batch_size: int | None) -> Feed:
         """Call `prepare` for `fit`'s input, and say what each step reads of it."""
+        return shuffled(self.unlabelled(x, y, batch_size), self.recipe.batch_size, self.seed)
+
+    def unlabelled(self, x: Any, y: Any, batch_size: int | None) -> np.ndarray:
+        """`fit`'s images as an array, for which the model is then prepared."""
         if y is not None:
             raise InputError(f"{type(self).__name__} learns without labels. Pass the images alone.")
         images, _ = read_images(x)
         self.prepare(images.shape, batch_size)
-        return shuffled(images, self.recipe.batch_size, self.seed)
+        return images
 
     def prepare(self, data_shape: tuple[int, ...], batch_size: int | None = None) -> None:
         """Fit the recipe to data of this shape, and create all state. `fit` calls this; so may you, to load weights."""
@@ -165,6 +173,7 @@ class Learner(keras.Model):
             step, progress = self.clock.steps, self.clock.progress
             size = self.view_size(self._image_size, progress)
             rate = self._set_learning_rate(progress)
+            self.before_step(step, size)
             # XLA needs a trace for each size. Without it, a size that is a tensor lets one trace serve the whole run.
             scalars = {"step": tf.constant(step), "progress": tf.constant(progress)}
             scalars["view_size"] = size if self.jit_compile else tf.constant(size)
@@ -190,8 +199,7 @@ class Learner(keras.Model):
             return rate
         if self._last_rate is not None and not math.isclose(rate, self._last_rate, rel_tol=1e-6):
             raise InputError("A callback set the learning rate, which the recipe schedules. Give compile an optimizer.")
-        factor = schedules.learning_rate_factor(progress, self.recipe.warmup, self.recipe.decay)
-        self.optimizer.learning_rate = self._last_rate = self.recipe.peak_learning_rate * factor
+        self.optimizer.learning_rate = self._last_rate = self.recipe.learning_rate_at(progress)
         return self._last_rate
 
     def reset_metrics(self) -> None:

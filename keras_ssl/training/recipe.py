@@ -1,6 +1,7 @@
 """The settings of a training run, as data."""
 
 import dataclasses
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
@@ -11,15 +12,25 @@ from keras_ssl.errors import InputError, unknown
 from keras_ssl.optim.adam import Adam
 from keras_ssl.optim.lars import LARS, CoupledSGD
 from keras_ssl.optim.muon import Muon
-from keras_ssl.optim.schedules import DECAYS
+from keras_ssl.optim.schedules import DECAYS, learning_rate_factor
 from keras_ssl.views.presets import PRESETS, ViewSpec
 
 OPTIMIZERS = {"muon": Muon, "adam": Adam, "lars": LARS, "sgd": CoupledSGD}
 
+_PAPER: dict[str, Any] = {
+    "optimizer": "sgd",
+    "batch_size": 256,
+    "reference_batch": 256,
+    "warmup": 0.0,
+    "decay": "cosine",
+    "first_scale": 1.0,
+    "last_scale": 1.0,
+}
+
 # By how an option's name ends, so that a method's own options need no checks of their own.
 _LIMITS: tuple[tuple[tuple[str, ...], str, Callable[[float], bool]], ...] = (
-    (("_size", "_width", "_groups", "_rate", "_scale", "temperature"), "above 0", lambda value: value > 0),
-    (("_scale", "momentum", "warmup"), "at most 1", lambda value: value <= 1),
+    (("_size", "_width", "_groups", "_rate", "_scale", "_count", "temperature"), "above 0", lambda value: value > 0),
+    (("_scale", "momentum", "warmup", "_share"), "at most 1", lambda value: value <= 1),
     (("batch_size",), "at least 2", lambda value: value >= 2),
 )
 
@@ -29,6 +40,7 @@ class Recipe:
     """What every method can set. The defaults are the `fast` recipe's; a method adds its own fields."""
 
     presets: ClassVar[Mapping[str, tuple[ViewSpec, ...]]] = PRESETS
+    view_count: ClassVar[int] = 2
 
     batch_size: int = 128
     optimizer: str = "muon"
@@ -37,6 +49,10 @@ class Recipe:
     weight_decay: float = 0.3
     warmup: float = 0.05  # share of the run
     decay: str = "linear"
+    drops: str = ""  # shares of the run, such as 0.6,0.8, at which the rate is multiplied by `drop_factor`
+    drop_factor: float = 0.1
+    optimizer_momentum: float = 0.0  # 0 takes the optimiser's own
+    clip_norm: float = 0.0  # of each variable's gradient; 0 does not clip
     views: str = "light"
     first_scale: float = 0.5  # side of the views over side of the images, at the start
     last_scale: float = 0.75  # and at the end
@@ -46,10 +62,20 @@ class Recipe:
         for name, choices in (("optimizer", OPTIMIZERS), ("decay", DECAYS), ("views", self.presets)):
             if getattr(self, name) not in choices:
                 raise unknown(name, getattr(self, name), choices)
+        if not re.fullmatch(r"(0?\.\d+(,|$))*", self.drops):
+            raise InputError(f"Option drops must be shares of the run, such as 0.6,0.8, not '{self.drops}'.")
         for name, value in dataclasses.asdict(self).items():
             for endings, description, holds in _LIMITS:
                 if name.endswith(endings) and not holds(value):
                     raise InputError(f"Option {name} must be {description}, not {value}.")
+
+    @classmethod
+    def published(cls, **settings: Any) -> Self:
+        """A paper's recipe: these settings, over those that most of the papers share."""
+        return cls(**_PAPER | settings)
+
+    def view_specs(self) -> list[ViewSpec]:
+        return list(self.presets[self.views][: self.view_count])
 
     def with_options(self, options: Mapping[str, Any]) -> Self:
         """A copy with some fields changed. Values may be text, as on a command line."""
@@ -86,16 +112,43 @@ class Recipe:
     def peak_learning_rate(self) -> float:
         return self.learning_rate * self.batch_size / (self.reference_batch or self.batch_size)
 
+    def learning_rate_at(self, progress: float) -> float:
+        dropped = sum(progress >= float(share) for share in self.drops.split(",") if share)
+        factor = learning_rate_factor(progress, self.warmup, self.decay) * self.drop_factor**dropped
+        return self.peak_learning_rate * factor
+
+    def steady_rates(self) -> dict[str, float]:
+        """The learning rates of named heads that follow no schedule."""
+        return {}
+
     def boosts(self) -> dict[str, float]:
         """Factors on the learning rates of named heads."""
         return {}
 
     def create_optimizer(self) -> keras.optimizers.Optimizer:
-        return OPTIMIZERS[self.optimizer](self.peak_learning_rate, self.weight_decay, boosts=self.boosts())
+        options: dict[str, Any] = {"momentum": self.optimizer_momentum} if self.optimizer_momentum else {}
+        options |= {"boosts": self.boosts(), "steady_rates": self.steady_rates(), "clip_norm": self.clip_norm}
+        return OPTIMIZERS[self.optimizer](self.peak_learning_rate, self.weight_decay, **options)
 
 
-# What the papers' recipes share.
-PAPER: dict[str, Any] = {"reference_batch": 256, "decay": "cosine", "first_scale": 1.0, "last_scale": 1.0}
+@dataclass(frozen=True, kw_only=True)
+class MultiCropRecipe(Recipe):
+    """Two large views, then small ones."""
+
+    small_views: int = 0
+    small_scale: float = 96 / 224  # their side over the large ones'
+    dividing_share: float = 0.3  # of the image's area: with small views, they show less and the large ones more
+
+    def view_specs(self) -> list[ViewSpec]:
+        large = super().view_specs()
+        if not self.small_views:
+            return large
+        blur = sum(spec.blur_probability for spec in large) / 2
+        small = dataclasses.replace(
+            large[0], area=(0.05, self.dividing_share), scale=self.small_scale, blur_probability=blur
+        )
+        large = [dataclasses.replace(spec, area=(self.dividing_share, 1.0)) for spec in large]
+        return large + [small] * self.small_views
 
 
 def _parse(name: str, value: Any, kind: Any) -> Any:

@@ -20,10 +20,15 @@ class View(NamedTuple):
     turns: Tensor  # [batch]: anticlockwise quarter turns, made after the cut
 
 
-def uniform_draws(shape: tuple[int, ...], seed: int, step: int | Tensor) -> Tensor:
+def uniform_draws(shape: tuple[int | Tensor, ...], seed: int, step: int | Tensor) -> Tensor:
     """Uniform on [0, 1), and a function of the arguments alone. XLA draws the same integers but other floats."""
     bits = tf.random.stateless_uniform(shape, [seed, step], None, None, tf.uint32, alg="philox")
     return tf.cast(tf.bitwise.right_shift(bits, 8), tf.float32) / 2**24
+
+
+def as_normal(draws: Tensor) -> Tensor:
+    """Uniform draws as standard normal ones."""
+    return 2**0.5 * ops.erfinv(ops.maximum(2 * draws - 1, -1 + 2**-23))
 
 
 def augment(images: Tensor, spec: ViewSpec, size: int | Tensor, draws: Tensor) -> View:
@@ -43,10 +48,11 @@ def augment(images: Tensor, spec: ViewSpec, size: int | Tensor, draws: Tensor) -
     planes = random_colour(planes, draws[:, 7:14], spec)
     pixels = ops.reshape(ops.transpose(planes, (0, 2, 1)), (batch, size, size, 3))
     turns = ops.cast(draws[:, 20] * 4 * spec.quarter_turns, "int32")
-    return View(_turn(pixels, turns) if spec.quarter_turns else pixels, boxes, turns)
+    return View(turn(pixels, turns) if spec.quarter_turns else pixels, boxes, turns)
 
 
-def _turn(pixels: Tensor, turns: Tensor) -> Tensor:
+def turn(pixels: Tensor, turns: Tensor) -> Tensor:
+    """Each square image by its number of anticlockwise quarter turns."""
     turns = turns[:, None, None, None]
     pixels = ops.where(turns >= 2, ops.flip(pixels, (1, 2)), pixels)
     return ops.where(turns % 2 == 1, ops.flip(ops.transpose(pixels, (0, 2, 1, 3)), 1), pixels)

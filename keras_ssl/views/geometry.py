@@ -13,7 +13,7 @@ def random_boxes(draws: Tensor, area: tuple[float, float], flip_probability: flo
     """Turn `[batch, 5]` uniform draws into crops (top, left, bottom, right) in pixels. Flipped: left > right."""
     size, aspect, down, across, flip = ops.unstack(draws, axis=1)
     side = ops.sqrt((area[0] + size * (area[1] - area[0])) * (height * width))
-    stretch = ops.exp((aspect - 0.5) * math.log(MAX_ASPECT))
+    stretch = ops.exp((aspect - 0.5) * math.log(MAX_ASPECT if area[0] < 1 else 1))
     tall, wide = ops.minimum(side / stretch, height), ops.minimum(side * stretch, width)
     top, left = down * (height - tall), across * (width - wide)
     mirrored = ops.cast(flip < flip_probability, "float32") * wide
@@ -40,6 +40,14 @@ def resample(images: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
     shrunk = ops.reshape(rows @ ops.reshape(images, (batch, height, width * 3)), (batch, -1, width, 3))
     planes = ops.reshape(ops.transpose(shrunk, (0, 3, 1, 2)), (batch, -1, width))
     return ops.reshape(planes @ ops.transpose(columns, (0, 2, 1)), (batch, 3, -1))
+
+
+def resize(images: Tensor, size: int) -> Tensor:
+    """Whole `[batch, height, width, channels]` images at this side. XLA has no resize that avoids aliasing."""
+    if images.shape[1:3] == (size, size):
+        return images
+    rows, columns = (resampling_matrix(ops.zeros(1), ops.ones(1) * n, n, size)[0] for n in images.shape[1:3])
+    return ops.einsum("xw,bywc->byxc", columns, ops.einsum("yh,bhwc->bywc", rows, images))
 
 
 def _pixel_centres(count: int | Tensor) -> Tensor:

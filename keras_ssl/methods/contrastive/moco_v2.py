@@ -10,22 +10,25 @@ from keras_ssl import replicas
 from keras_ssl.layers.heads import mlp
 from keras_ssl.layers.queue import Queue
 from keras_ssl.layers.teacher import Teacher
-from keras_ssl.losses import info_nce, unit_length
+from keras_ssl.losses import contrast, unit_length
+from keras_ssl.losses.similarity import mixed_negatives
 from keras_ssl.methods.base import Method, Views
 from keras_ssl.training.learner import Batch
-from keras_ssl.training.recipe import PAPER, Recipe
+from keras_ssl.training.recipe import Recipe
 from keras_ssl.typing import Tensor
 
 
 @dataclass(frozen=True, kw_only=True)
 class MoCoRecipe(Recipe):
     hidden_width: int = 512
+    hidden_layers: int = 1
     output_width: int = 128
     temperature: float = 0.1
     momentum: float = 0.9
     queue_size: int = 2048
     norm_groups: int = 2
     symmetric: bool = True
+    mixed_negatives: int = 0  # MoCHi (Kalantidis et al., 2020), who mix 1024 from as many of the hardest
 
     def fitted_to(self, images: int, replicas: int) -> Self:
         recipe = super().fitted_to(images, replicas)
@@ -45,11 +48,7 @@ class MoCoV2(Method):
     recipe: MoCoRecipe
     recipes = {
         "fast": MoCoRecipe(),
-        "paper": MoCoRecipe(
-            **PAPER,
-            optimizer="sgd",
-            batch_size=256,
-            warmup=0.0,
+        "paper": MoCoRecipe.published(
             default_epochs=200,
             learning_rate=0.03,
             weight_decay=1e-4,
@@ -65,18 +64,27 @@ class MoCoV2(Method):
 
     def build_heads(self, features: int) -> None:
         recipe = self.recipe
-        self.projector = mlp(features, [recipe.hidden_width, recipe.output_width], "projector", hidden_norm=False)
+        widths = [recipe.hidden_width] * recipe.hidden_layers + [recipe.output_width]
+        self.projector = mlp(features, widths, "projector", hidden_norm=False)
         self.teacher = Teacher(self.encoder, self.projector, momentum=recipe.momentum, final_momentum=recipe.momentum)
         self.queue = Queue(recipe.queue_size, recipe.output_width, self.seed)
 
     def norm_groups(self) -> int:
         return self.recipe.groups_on(self.distribute_strategy.num_replicas_in_sync)
 
-    def objective(self, views: Views) -> tuple[Tensor, Tensor]:
+    def objective(self, views: Views, batch: Batch) -> tuple[Tensor, Tensor]:
         query_views, key_views = (views, views[::-1]) if self.recipe.symmetric else (views[:1], views[1:])
         queries = unit_length(ops.concatenate(self.forward(query_views, self.encoder, self.projector)))
         keys = self._keys(key_views)
-        return info_nce(queries, ops.concatenate(keys), self.queue.rows.value, self.recipe.temperature), keys[0]
+        past, temperature = self.queue.rows.value, self.recipe.temperature
+        negatives = queries @ ops.transpose(past)
+        if count := min(self.recipe.mixed_negatives, past.shape[0]):
+            draws = self.common_draws(batch, "mixes", count + count // 8, 3)
+            mixed = ops.sum(queries[:, None] * mixed_negatives(queries, past, count, draws), axis=-1)
+            # At first the hardest negatives are as random as any.
+            negatives = ops.concatenate([negatives, ops.where(batch["progress"] < 0.05, -1e3, mixed)], axis=1)
+        positives = ops.sum(queries * ops.concatenate(keys), axis=1, keepdims=True)
+        return contrast(positives / temperature, negatives / temperature), keys[0]
 
     def update_state(self, batch: Batch, state: Tensor) -> dict[str, Tensor]:
         self.queue.push(state)

@@ -4,10 +4,13 @@ import keras
 from keras import ops
 
 from keras_ssl import replicas
+from keras_ssl.errors import InputError
 from keras_ssl.layers.heads import mlp
 from keras_ssl.losses import info_nce, unit_length
-from keras_ssl.methods.base import Method, Views
-from keras_ssl.training.recipe import PAPER, Recipe
+from keras_ssl.losses.similarity import hard_info_nce, own_image
+from keras_ssl.methods.base import Logs, Method, Views
+from keras_ssl.training.learner import Batch
+from keras_ssl.training.recipe import Recipe
 from keras_ssl.typing import Tensor
 
 
@@ -16,6 +19,14 @@ class SimCLRRecipe(Recipe):
     hidden_width: int = 1024
     output_width: int = 128
     temperature: float = 0.08
+    # Hard negatives (Robinson et al., 2021), who take 1 and 0.1.
+    hardness: float = 0.0
+    class_prior: float = 0.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.class_prior >= 1:
+            raise InputError(f"Option class_prior must be below 1, not {self.class_prior}.")
 
 
 @keras.saving.register_keras_serializable("keras_ssl")
@@ -25,8 +36,7 @@ class SimCLR(Method):
     recipe: SimCLRRecipe
     recipes = {
         "fast": SimCLRRecipe(),
-        "paper": SimCLRRecipe(
-            **PAPER,
+        "paper": SimCLRRecipe.published(
             optimizer="lars",
             batch_size=4096,
             warmup=0.01,
@@ -43,9 +53,13 @@ class SimCLR(Method):
         widths = [self.recipe.hidden_width, self.recipe.output_width]
         self.projector = mlp(features, widths, "projector", output_norm=True)
 
-    def objective(self, views: Views) -> tuple[Tensor, None]:
+    def objective(self, views: Views, batch: Batch) -> tuple[Tensor, Logs]:
         first, second = map(unit_length, self.forward(views, self.encoder, self.projector))
         everyone = ops.concatenate([replicas.gather(first), replicas.gather(second)])
-        same_image = ops.tile(replicas.own_rows(ops.eye(everyone.shape[0] // 2)), (2, 2)) > 0
+        same_image = ops.tile(own_image(first.shape[0]), (2, 2))
         queries, twins = ops.concatenate([first, second]), ops.concatenate([second, first])
-        return info_nce(queries, twins, everyone, self.recipe.temperature, ignore=same_image), None
+        recipe = self.recipe
+        terms = (queries, twins, everyone, recipe.temperature, same_image)
+        if recipe.hardness or recipe.class_prior:
+            return hard_info_nce(*terms, recipe.hardness, recipe.class_prior), {}
+        return info_nce(*terms), {}

@@ -16,7 +16,7 @@ from keras_ssl.backbones.embedding_head import around_standardised_features, fro
 from keras_ssl.errors import InputError
 from keras_ssl.losses import unit_length
 from keras_ssl.losses.metric import distances, mean_where, pair_masks
-from keras_ssl.methods.base import Method
+from keras_ssl.methods.base import Logs, Method
 from keras_ssl.methods.metric.sampling import ByClass
 from keras_ssl.training.batches import Feed, as_labels, read_images, shuffled_rows
 from keras_ssl.training.features import Features, compute_features
@@ -26,7 +26,6 @@ from keras_ssl.typing import Tensor
 from keras_ssl.views.augment import uniform_draws
 from keras_ssl.views.presets import SINGLE_PRESETS, ViewSpec
 
-Logs = dict[str, Tensor]
 _VIEWS_IN_ALL, _MOST_VIEWS = 1500, 8
 
 
@@ -57,6 +56,8 @@ class MetricRecipe(Recipe):
         return 0.0
 
     def for_augment(self, augment: str) -> Self:
+        if augment == "noise":
+            raise InputError("The noise augmentation is for methods without labels. Use natural, text or histology.")
         # The first view is the image as it is, so an augmentation that was asked for needs a second.
         return self if augment == "natural" else dataclasses.replace(self, least_views=2)
 
@@ -134,9 +135,6 @@ class MetricMethod(Method):
         loss, logs = self.metric_loss(embeddings, labels)
         positive, negative = (mean_where(mask, distances(embeddings)) for mask in pair_masks(labels))
         return loss, logs | {"positive_distance": positive, "negative_distance": negative}
-
-    def update_state(self, batch: Batch, state: Logs) -> Logs:
-        return state
 
     def frozen_features(
         self,

@@ -5,9 +5,9 @@ import keras
 from keras_ssl.layers.heads import mlp
 from keras_ssl.layers.teacher import Teacher
 from keras_ssl.losses import cosine_distance
-from keras_ssl.methods.base import Method, Views
+from keras_ssl.methods.base import Logs, Method, Views
 from keras_ssl.training.learner import Batch
-from keras_ssl.training.recipe import PAPER, Recipe
+from keras_ssl.training.recipe import Recipe
 from keras_ssl.typing import Tensor
 
 
@@ -34,8 +34,7 @@ class BYOL(Method):
     recipe: BYOLRecipe
     recipes = {
         "fast": BYOLRecipe(),
-        "paper": BYOLRecipe(
-            **PAPER,
+        "paper": BYOLRecipe.published(
             optimizer="lars",
             batch_size=4096,
             warmup=0.01,
@@ -62,11 +61,8 @@ class BYOL(Method):
             self.encoder, self.projector, momentum=recipe.momentum, final_momentum=recipe.final_momentum
         )
 
-    def objective(self, views: Views) -> tuple[Tensor, None]:
+    def objective(self, views: Views, batch: Batch) -> tuple[Tensor, Logs]:
         with self.teacher.standing_in():
             first_target, second_target = self.forward(views, self.encoder, self.projector)
         first, second = self.forward(views, self.encoder, self.projector, self.predictor)
-        return 2 * (cosine_distance(first, second_target) + cosine_distance(second, first_target)), None
-
-    def update_state(self, batch: Batch, state: None) -> dict[str, Tensor]:
-        return {"teacher_momentum": self.teacher.follow(batch["progress"])}
+        return 2 * (cosine_distance(first, second_target) + cosine_distance(second, first_target)), {}

@@ -1,0 +1,40 @@
+"""What the methods that part an image's lightness from its colour share."""
+
+import warnings
+
+import keras
+import numpy as np
+
+from keras_ssl.backbones.stages import has_layer, with_front
+from keras_ssl.errors import Advice, InputError
+from keras_ssl.views.lab import GREY, chroma, lightness, to_lab
+
+_HALVES = {"lightness_half": lightness, "chroma_half": chroma}
+
+
+def in_halves(backbone: keras.Model, pretrained: bool) -> keras.Model:
+    """Two networks of half the width, one for L and one for ab, with their outputs joined."""
+    if has_layer(backbone, "chroma_half"):
+        return backbone
+    if pretrained:
+        raise InputError(
+            "This method trains two networks of half the width, which cannot take these weights. Use none."
+        )
+    images = keras.Input((None, None, 3), name="images")
+    outputs = [with_front(backbone, front, name)(images) for name, front in _HALVES.items()]
+    return keras.Model(images, keras.layers.Concatenate(name="embedding")(outputs), name=backbone.name)
+
+
+def halves_of(encoder: keras.Model) -> list[keras.Model]:
+    if not all(has_layer(encoder, name) for name in _HALVES):
+        raise InputError("This method needs an encoder in two halves. Make one with its encoder_for(backbone).")
+    return [encoder.get_layer(name) for name in _HALVES]
+
+
+def sample_of_colours(images: np.ndarray) -> np.ndarray:
+    """ab at 8 × 8 places of up to 1,000 images. Says so if there is no colour to learn from."""
+    some = images[:: -(-len(images) // 1000), :: -(-images.shape[1] // 8), :: -(-images.shape[2] // 8)]
+    colours = np.asarray(to_lab(some.astype("float32")))[..., 1:]
+    if np.abs(colours).max() <= GREY:
+        warnings.warn("The images are grey, and this method learns from colour. Use another.", Advice, stacklevel=2)
+    return colours

@@ -1,0 +1,93 @@
+import tempfile
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_ssl.backbones import weights
+from keras_ssl.layers.heads import mlp
+from keras_ssl.losses import cosine_distance
+from keras_ssl.methods.base import Logs, Views, through
+from keras_ssl.methods.rounds import RoundMethod, RoundRecipe
+from keras_ssl.training.learner import Batch
+from keras_ssl.training.tuning import tuned
+from keras_ssl.typing import Shape, Tensor
+from keras_ssl.views.geometry import resize
+
+
+@dataclass(frozen=True, kw_only=True)
+class DistillRecipe(RoundRecipe):
+    views: str = "wide"
+    pass_count: int = 8
+    teacher: str = "hf://facebook/dinov2-small"  # anything that --weights takes, or a backbone for its ImageNet weights
+    teacher_side: int = 0  # in pixels; 0 suits the teacher and the images
+    hidden_width: int = 512
+    same_views: bool = False  # the teacher sees each step's views, and not each image once
+
+
+@keras.saving.register_keras_serializable("keras_ssl")
+class Distill(RoundMethod):
+    """Predict a frozen, pretrained teacher's embedding of the image (Romero et al., 2015; Beyer et al., 2022)."""
+
+    recipe: DistillRecipe
+    recipes = {
+        "fast": DistillRecipe(),
+        "paper": DistillRecipe.published(
+            optimizer="adam",
+            batch_size=512,
+            reference_batch=0,
+            learning_rate=0.003,
+            weight_decay=0.01,
+            warmup=0.01,
+            default_epochs=300,
+            views="crop",
+            pass_count=1,
+            teacher_side=224,
+            hidden_width=2048,
+            same_views=True,
+        ),
+    }
+
+    @property
+    def views_grow(self) -> bool:  # type: ignore[override]
+        return not self.recipe.same_views
+
+    def build(self, input_shape: Shape) -> None:
+        source = self.recipe.teacher
+        teacher, saved_for = (
+            weights.load("imagenet", source) if source in weights.IMAGENET else weights.load(source, None)
+        )
+        # Published networks need a small image enlarged. DINOv2's patches have 14 pixels.
+        suited = saved_for or min(max(min(size for size in input_shape[1:3] if size) // 14, 6), 16) * 14
+        self.teacher_side = teacher.input_shape[1] or self.recipe.teacher_side or suited
+        # A closure, so that the teacher is neither trained nor saved.
+        self._frozen = lambda: teacher
+        super().build(input_shape)
+
+    def build_heads(self, features: int) -> None:
+        width = self._frozen().output_shape[-1]
+        self.projector = mlp(features, [self.recipe.hidden_width, width], "projector")
+        self.targets = self.add_weight((self.recipe.round_images, width), "zeros", trainable=False, name="targets")
+        self._embed = self.embedder_of(self._frozen())
+
+    def unlabelled(self, x: Any, y: Any, batch_size: int | None) -> np.ndarray:
+        images = super().unlabelled(x, y, batch_size)
+        with tempfile.TemporaryFile() as file:
+            self._known = np.memmap(file, np.float32, "w+", shape=(len(images), self.targets.shape[1]))
+        return images
+
+    def start_round(self, rows: np.ndarray, view_size: int, progress: float) -> None:
+        if self.recipe.same_views:
+            return
+        if len(new := rows[~self._known[rows].any(axis=1)]):
+            self._known[new] = self._embed(new, self.teacher_side)
+        self.targets.assign(self._known[rows])
+
+    def objective(self, views: Views, batch: Batch) -> tuple[Tensor, Logs]:
+        targets = ops.take(self.targets.value, batch["id"], axis=0)
+        if self.recipe.same_views:
+            with tuned(self._frozen(), self.precision):
+                targets = ops.cast(self._frozen()(resize(views[0], self.teacher_side), training=False), "float32")
+        return cosine_distance(through(views[0], self.encoder, self.projector), ops.stop_gradient(targets)), {}

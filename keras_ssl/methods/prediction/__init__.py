@@ -1,0 +1,1 @@
+"""Methods that work out how an image was turned or cut up."""

@@ -1,0 +1,48 @@
+from dataclasses import dataclass
+from typing import ClassVar
+
+import keras
+from keras import ops
+
+from keras_ssl.layers.decoder import image_decoder
+from keras_ssl.methods.base import Logs, Method, Views, through
+from keras_ssl.training.learner import Batch
+from keras_ssl.training.recipe import Recipe
+from keras_ssl.typing import Tensor
+from keras_ssl.views.augment import as_normal
+from keras_ssl.views.geometry import resize
+
+
+@dataclass(frozen=True, kw_only=True)
+class AutoencoderRecipe(Recipe):
+    view_count: ClassVar[int] = 1
+
+    views: str = "wide_crop"
+    hidden_width: int = 64
+    zeroed_share: float = 0.25  # of the pixels
+    noise: float = 0.0  # Gaussian, as a share of the pixels' range
+
+
+@keras.saving.register_keras_serializable("keras_ssl")
+class Autoencoder(Method):
+    """Restore a corrupted image from its embedding (Vincent et al., 2008)."""
+
+    recipe: AutoencoderRecipe
+    views_grow = False
+    recipes = {
+        "fast": AutoencoderRecipe(),
+        "paper": AutoencoderRecipe.published(optimizer="adam", learning_rate=1e-3, weight_decay=0.0, hidden_width=512),
+    }
+
+    def build_heads(self, features: int) -> None:
+        self.decoder = image_decoder(features, self.recipe.hidden_width, self.side, "decoder")
+
+    def objective(self, views: Views, batch: Batch) -> tuple[Tensor, Logs]:
+        (clean,) = views
+        corrupted = ops.where(
+            self.draws(batch, "zeroed", self.side, self.side, 1) < self.recipe.zeroed_share, 0.0, clean
+        )
+        if self.recipe.noise:
+            corrupted += 255 * self.recipe.noise * as_normal(self.draws(batch, "noise", *clean.shape[1:]))
+        restored = through(corrupted, self.encoder, self.decoder)
+        return ops.mean(ops.square(restored - resize(clean / 127.5 - 1, restored.shape[1]))), {}

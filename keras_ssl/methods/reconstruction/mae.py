@@ -1,0 +1,96 @@
+import math
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_ssl.backbones import TRANSFORMERS
+from keras_ssl.backbones.vit import parts_of, transformer
+from keras_ssl.layers.heads import mlp
+from keras_ssl.methods.base import Logs, Method, Views, through
+from keras_ssl.training.learner import Batch
+from keras_ssl.training.recipe import Recipe
+from keras_ssl.typing import Tensor
+from keras_ssl.views.patches import cut_cells
+
+
+@dataclass(frozen=True, kw_only=True)
+class MAERecipe(Recipe):
+    view_count: ClassVar[int] = 1
+
+    learning_rate: float = 0.005
+    weight_decay: float = 0.05
+    views: str = "wide_crop"
+    last_scale: float = 1.0
+    masked_share: float = 0.75
+    hidden_width: int = 64  # of the decoder
+    decoder_depth: int = 1
+
+
+@keras.saving.register_keras_serializable("keras_ssl")
+class MAE(Method):
+    """Restore most of an image's patches from the few that the encoder sees (He et al., 2022)."""
+
+    recipe: MAERecipe
+    backbones = TRANSFORMERS
+    least_image_size = 16
+    views_grow = False
+    recipes = {
+        "fast": MAERecipe(),
+        "paper": MAERecipe.published(
+            optimizer="adam",
+            batch_size=4096,
+            learning_rate=1.5e-4,
+            warmup=0.05,
+            default_epochs=800,
+            views="crop",
+            hidden_width=512,
+            decoder_depth=8,
+        ),
+    }
+
+    @classmethod
+    def encoder_for(cls, backbone: keras.Model, recipe: Any = None, pretrained: bool = False) -> keras.Model:
+        """No loss reads the class token, so the embedding is the mean of the tokens."""
+        parts_of(backbone)
+        pooled = keras.layers.GlobalAveragePooling1D(name="embedding")(backbone.get_layer("tokens").output)
+        return keras.Model(backbone.inputs[0], pooled, name=backbone.name)
+
+    def build_heads(self, features: int) -> None:
+        parts, width = parts_of(self.encoder), self.recipe.hidden_width
+        self._parts, grid = lambda: parts, parts.grid_for(self.side)
+        self.narrow = mlp(features, [width], "narrow")
+        initializer = keras.initializers.TruncatedNormal(stddev=0.02, seed=self.seed)
+        self.mask_token = self.add_weight((width,), initializer, name="mask_token")
+        self._positions = _wave_positions(grid, width)
+        tokens = keras.Input((1 + grid**2, width))
+        x = transformer(tokens, self.recipe.decoder_depth, math.gcd(width, max(width // 32, 1)), "decoder")
+        x = keras.layers.Dense(3 * parts.patch_size**2, name="pixels")(keras.layers.LayerNormalization()(x))
+        self.decoder = keras.Model(tokens, x, name="decoder")
+
+    def objective(self, views: Views, batch: Batch) -> tuple[Tensor, Logs]:
+        (front, trunk, _), count = self._parts(), len(self._positions) - 1
+        seen = min(max(round(count * (1 - self.recipe.masked_share)), 1), count - 1)
+        # Picking tokens by a matrix product lets its transpose put them back. The class token is always seen.
+        places = ops.pad(1 + ops.argsort(self.draws(batch, "mask", count))[:, :seen], ((0, 0), (1, 0)))
+        pick = ops.one_hot(places, 1 + count)
+        is_hidden = 1 - ops.sum(pick, axis=1)[..., None]
+        encoded = through(pick @ through(views[0], front)[1], trunk)
+        narrowed = ops.reshape(through(ops.reshape(encoded, (-1, encoded.shape[-1])), self.narrow), (*places.shape, -1))
+        tokens = ops.transpose(pick, (0, 2, 1)) @ narrowed + is_hidden * self.mask_token.value + self._positions
+        patches = cut_cells(views[0] / 255, math.isqrt(count), stride=self._parts().patch_size)
+        patches = ops.reshape(patches, (*patches.shape[:2], -1))
+        targets = (patches - ops.mean(patches, -1, keepdims=True)) * ops.rsqrt(
+            ops.var(patches, -1, keepdims=True) + 1e-6
+        )
+        errors = is_hidden[:, 1:] * ops.square(through(tokens, self.decoder)[:, 1:] - targets)
+        return ops.mean(errors) * count / (count - seen), {}
+
+
+def _wave_positions(grid: int, width: int) -> np.ndarray:
+    """Sines and cosines of each patch's row and column, after a row of zeros for the class token."""
+    angles = np.indices((grid, grid)).reshape(2, -1).T[..., None] / np.geomspace(1, 1e4, -(-width // 4), endpoint=False)
+    waves = np.concatenate([np.sin(angles), np.cos(angles)], axis=-1).reshape(grid**2, -1)[:, :width]
+    return np.pad(waves, ((1, 0), (0, 0))).astype("float32")

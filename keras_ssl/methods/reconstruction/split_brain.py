@@ -1,0 +1,76 @@
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_ssl.backbones import CONVOLUTIONAL
+from keras_ssl.backbones.stages import maps_of
+from keras_ssl.layers.decoder import map_decoder
+from keras_ssl.losses import cross_entropy
+from keras_ssl.methods.base import Logs, Method, Views, through
+from keras_ssl.methods.colour_halves import halves_of, in_halves, sample_of_colours
+from keras_ssl.training.learner import Batch
+from keras_ssl.training.recipe import Recipe
+from keras_ssl.typing import Tensor
+from keras_ssl.views.geometry import resize
+from keras_ssl.views.lab import bin_closeness, colour_bins, to_lab
+
+_LIGHTNESS_BINS = 50
+
+
+@dataclass(frozen=True, kw_only=True)
+class SplitBrainRecipe(Recipe):
+    view_count: ClassVar[int] = 1
+
+    views: str = "wide_crop"
+    hidden_width: int = 128
+    doublings: int = 1  # of the last map, to the grid on which each half predicts
+
+
+@keras.saving.register_keras_serializable("keras_ssl")
+class SplitBrain(Method):
+    """One half of the network predicts colour from lightness, and the other the reverse (Zhang et al., 2017)."""
+
+    recipe: SplitBrainRecipe
+    backbones = CONVOLUTIONAL
+    views_grow = False
+    recipes = {
+        "fast": SplitBrainRecipe(),
+        "paper": SplitBrainRecipe.published(
+            optimizer="adam",
+            batch_size=40,
+            reference_batch=0,
+            learning_rate=3e-5,
+            weight_decay=1e-3,
+            decay="constant",
+            drops="0.45,0.85",
+            drop_factor=1 / 3,
+            default_epochs=15,
+            hidden_width=512,
+        ),
+    }
+
+    @classmethod
+    def encoder_for(cls, backbone: keras.Model, recipe: Any = None, pretrained: bool = False) -> keras.Model:
+        return in_halves(backbone, pretrained)
+
+    def build_heads(self, features: int) -> None:
+        maps, recipe = [maps_of(half, [-1]) for half in halves_of(self.encoder)], self.recipe
+        self._maps = lambda: maps
+        self.decoders = [
+            map_decoder(maps[0].output_shape[-1], recipe.hidden_width, recipe.doublings, bins, name)
+            for name, bins in (("chroma_decoder", len(colour_bins())), ("lightness_decoder", _LIGHTNESS_BINS))
+        ]
+
+    def unlabelled(self, x: Any, y: Any, batch_size: int | None) -> np.ndarray:
+        sample_of_colours(images := super().unlabelled(x, y, batch_size))
+        return images
+
+    def objective(self, views: Views, batch: Batch) -> tuple[Tensor, Logs]:
+        colours, shades = (through(views[0], *half) for half in zip(self._maps(), self.decoders, strict=True))
+        lab = resize(to_lab(views[0]), colours.shape[1])
+        colour_bin = ops.argmax(bin_closeness(lab[..., 1:]), axis=-1)
+        shade_bin = ops.clip(lab[..., 0] * _LIGHTNESS_BINS / 100, 0, _LIGHTNESS_BINS - 1)
+        return cross_entropy(colours, colour_bin) + cross_entropy(shades, shade_bin), {}
