@@ -13,10 +13,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from absl import flags
 
-from benchmarks.processes import HERE, apart, our_precision, peer_python, run_logged
+from benchmarks.processes import HERE, apart, embed_parts, embeddings_of, our_precision, peer_python, run_logged
 from export.command import CommandError, import_tensorflow, run_command, say
 from keras_ssl import backbones
 from keras_ssl.errors import InputError
@@ -48,16 +47,10 @@ def enter(side: str, method: str, minutes: float, command: list[Any]) -> dict[st
     settings = {"method": method, "minutes": minutes, "data": FLAGS.data, "out": out}
     settings |= {"image_size": FLAGS.image_size, "seed": FLAGS.seed}
     cost = run_logged([*command, *(f"--{name}={value}" for name, value in settings.items())], log)
-    columns = []
-    for part in ("train", "test"):
-        path = out / f"{part}.npz"
-        if side == "keras-ssl":
-            where = [f"--run={out}", f"--data={FLAGS.data}/{part}", f"--out={path}"]
-            run_logged([sys.executable, "-m", "trainers.embed", *where], log)
-        with np.load(path) as arrays:
-            columns += [arrays["embeddings"], np.array([name.split("/")[0] for name in arrays["paths"]])]
+    if side == "keras-ssl":
+        embed_parts(out, FLAGS.data, log)
     result = json.loads((out / "result.json").read_text())
-    row = result | cost | {"side": side, "method": method, "knn_top1": knn_accuracy(*columns)}
+    row = result | cost | {"side": side, "method": method, "knn_top1": knn_accuracy(*embeddings_of(out))}
     say(
         f"| {method} | {side} | {row['train_seconds']:.0f} | {row['knn_top1']:.1%} | {row['images_per_second']:,.0f} "
         f"| {row['wall_seconds']:.0f} | {row['peak_gb']:.1f} |"
