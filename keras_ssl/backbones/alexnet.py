@@ -7,7 +7,7 @@ from keras_ssl.backbones.resnet import conv_norm_relu
 
 
 def alexnet(image_size: int, width: int = 96, channels: int = 3) -> keras.Model:
-    """3.7 million weights and 256 features. The first layer's stride of 4 is for images from 96 px on."""
+    """3.8 million weights and 256 features. The first layer's stride of 4 is for images from 96 px on."""
     images = keras.Input((None, None, channels), name="images")
     x = layers.Rescaling(1 / 64, offset=-2.0, name="scale")(images)
     first_kernel, first_stride = (3, 1) if image_size < 48 else (7, 2) if image_size < 96 else (11, 4)
