@@ -183,9 +183,11 @@ def test_noise_is_the_only_change_to_a_noise_view():
     np.testing.assert_allclose(np.cov(noise), np.eye(2) * 25.5**2, atol=12)
 
 
-@pytest.mark.parametrize("name", ["byol", "triplet"])
-def test_the_fast_recipes_optimisers_agree_on_one_and_two_replicas(name):
-    single, mirrored = create(name), create(name, replicas=2)
+@pytest.mark.parametrize(
+    ("name", "recipe"), [("byol", "fast"), ("byol", "paper"), ("moco_v2", "paper"), ("triplet", "fast")]
+)
+def test_each_optimiser_agrees_on_one_and_two_replicas(name, recipe):
+    single, mirrored = create(name, recipe), create(name, recipe, replicas=2)
     train(single), train(mirrored)
     for one, other in zip(single.encoder.get_weights(), mirrored.encoder.get_weights(), strict=True):
         np.testing.assert_allclose(one, other, atol=1e-3, rtol=1e-3)
