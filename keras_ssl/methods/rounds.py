@@ -43,7 +43,7 @@ class RoundMethod(Method):
 
     recipe: RoundRecipe
 
-    def start_round(self, rows: np.ndarray, view_size: int, progress: float) -> None:
+    def start_round(self, rows: np.ndarray, view_size: int) -> None:
         """Make the state for these rows of `self.images`."""
         raise NotImplementedError
 
@@ -78,7 +78,7 @@ class RoundMethod(Method):
         rows = self._rows_of(number)
         mark = 1 + zlib.crc32(self.images[rows[:8]].tobytes(), number) % 2**23
         if mark != self.round_mark.numpy():
-            self.start_round(rows, view_size, self.clock.progress)
+            self.start_round(rows, view_size)
             self.round_mark.assign(mark)
         self._marked_round = number
 

@@ -1,6 +1,6 @@
 import warnings
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any
 
 import keras
 import numpy as np
@@ -15,7 +15,8 @@ from keras_ssl.evaluation.knn import unit_rows
 from keras_ssl.layers.heads import mlp
 from keras_ssl.losses import cross_entropy
 from keras_ssl.methods.base import Logs, Views, through
-from keras_ssl.methods.rounds import RoundMethod, RoundRecipe
+from keras_ssl.methods.clustering.base import ClusterRecipe
+from keras_ssl.methods.rounds import RoundMethod
 from keras_ssl.training.learner import Batch
 from keras_ssl.typing import Tensor
 from keras_ssl.views.lab import edges
@@ -25,16 +26,11 @@ _SHARPNESS = 8.0
 
 
 @dataclass(frozen=True, kw_only=True)
-class DeepClusterRecipe(RoundRecipe):
-    round_images: int = 4096
+class DeepClusterRecipe(ClusterRecipe):
     cluster_count: int = 100
     component_count: int = 32  # that PCA keeps
     from_centroids: bool = True  # a round of a few steps could not train a random classifier
     sobel: bool = False
-
-    def fitted_to(self, images: int, replicas: int) -> Self:
-        recipe = super().fitted_to(images, replicas)
-        return replace(recipe, cluster_count=min(self.cluster_count, max(recipe.round_images // 8, 2)))
 
 
 @keras.saving.register_keras_serializable("keras_ssl")
@@ -72,7 +68,7 @@ class DeepCluster(RoundMethod):
         # Whitening would magnify bfloat16's rounding.
         self._embed = self.embedder_of(self.encoder, precision="float32")
 
-    def start_round(self, rows: np.ndarray, view_size: int, progress: float) -> None:
+    def start_round(self, rows: np.ndarray, view_size: int) -> None:
         count, random = self.recipe.cluster_count, np.random.default_rng([self.seed, self.clock.steps])
         features = self._embed(rows, view_size).astype("float64")
         pca = PCA(min(self.recipe.component_count, *features.shape), svd_solver="covariance_eigh").fit(features)

@@ -1,5 +1,4 @@
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass
 
 import keras
 import numpy as np
@@ -9,7 +8,8 @@ from keras_ssl.layers.heads import mlp
 from keras_ssl.losses import cross_entropy
 from keras_ssl.losses.assignment import sinkhorn
 from keras_ssl.methods.base import Logs, Views, through
-from keras_ssl.methods.rounds import RoundMethod, RoundRecipe
+from keras_ssl.methods.clustering.base import ClusterRecipe
+from keras_ssl.methods.rounds import RoundMethod
 from keras_ssl.training.learner import Batch
 from keras_ssl.typing import Tensor
 
@@ -17,16 +17,11 @@ _SINKHORN_ROUNDS = 50
 
 
 @dataclass(frozen=True, kw_only=True)
-class SeLaRecipe(RoundRecipe):
-    round_images: int = 4096
+class SeLaRecipe(ClusterRecipe):
     cluster_count: int = 64
     head_count: int = 4
     sharpness: float = 25.0  # the power of the probabilities that Sinkhorn starts from
     relabellings: int = 0  # over a run on all the images, most of them early; 0 relabels every round
-
-    def fitted_to(self, images: int, replicas: int) -> Self:
-        recipe = super().fitted_to(images, replicas)
-        return replace(recipe, cluster_count=min(self.cluster_count, max(recipe.round_images // 8, 2)))
 
 
 @keras.saving.register_keras_serializable("keras_ssl")
@@ -58,11 +53,11 @@ class SeLa(RoundMethod):
         self.next_due = self.add_weight((), "zeros", trainable=False, name="next_due")
         self._embed = self.embedder_of(self.encoder)
 
-    def start_round(self, rows: np.ndarray, view_size: int, progress: float) -> None:
+    def start_round(self, rows: np.ndarray, view_size: int) -> None:
         recipe = self.recipe
         if recipe.relabellings and self.has_one_round:
             # The i-th is due at (i / relabellings)² of the run.
-            number = int(recipe.relabellings * progress**0.5)
+            number = int(recipe.relabellings * self.clock.progress**0.5)
             if number + 1 == self.next_due.numpy():
                 return
             self.next_due.assign(number + 1)

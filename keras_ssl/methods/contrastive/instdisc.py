@@ -64,7 +64,7 @@ class InstDisc(RoundMethod):
         embedders = [self.embedder_of(*networks) for networks in zip(branches, self.projectors, strict=True)]
         self._embedders = lambda: embedders
 
-    def start_round(self, rows: np.ndarray, view_size: int, progress: float) -> None:
+    def start_round(self, rows: np.ndarray, view_size: int) -> None:
         if self.recipe.refresh or not self.has_one_round:
             for bank, embed in zip(self.banks, self._embedders(), strict=True):
                 bank.rows.assign(unit_rows(embed(rows, view_size)))

@@ -78,7 +78,7 @@ class Distill(RoundMethod):
             self._known = np.memmap(file, np.float32, "w+", shape=(len(images), self.targets.shape[1]))
         return images
 
-    def start_round(self, rows: np.ndarray, view_size: int, progress: float) -> None:
+    def start_round(self, rows: np.ndarray, view_size: int) -> None:
         if self.recipe.same_views:
             return
         if len(new := rows[~self._known[rows].any(axis=1)]):
