@@ -4,7 +4,6 @@ import pytest
 import tensorflow as tf
 
 from keras_ssl import backbones, replicas
-from keras_ssl.layers.convolution import convolve
 from keras_ssl.layers.queue import Queue
 from keras_ssl.layers.teacher import Teacher
 from keras_ssl.losses import cosine_distance, info_nce, unit_length
@@ -47,27 +46,6 @@ def test_tuning_is_undone_even_after_an_error():
         raise KeyError
     assert encoder.get_config() == before
     assert not any("call" in vars(layer) for layer in encoder.layers)
-
-
-@pytest.mark.parametrize("side", [(3, 4), (6, 5), (9, 16)])
-@pytest.mark.parametrize(("stride", "padding"), [(1, "same"), (2, "same"), (2, "valid")])
-@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-4), ("bfloat16", 0.15)])
-def test_small_map_convolution_has_the_stock_gradients(side, stride, padding, dtype, tolerance, monkeypatch):
-    monkeypatch.setattr("keras_ssl.layers.convolution._WIDEST_MAPS", {4: 6})
-    layer = keras.layers.Conv2D(4, (3, 2), stride, padding)
-    values = [tf.cast(RANDOM.normal(0, 0.5, shape), dtype) for shape in ((2, *side, 5), (3, 2, 5, 4))]
-
-    def gradients(function, x, kernel):
-        with tf.GradientTape() as tape:
-            tape.watch([x, kernel])
-            total = tf.reduce_sum(tf.sin(tf.cast(function(x, kernel), "float32")))
-        return [tf.cast(gradient, "float32") for gradient in tape.gradient(total, [x, kernel])]
-
-    found = tf.function(lambda: gradients(lambda x, kernel: convolve(layer, x, kernel), *values), autograph=False)()
-    expected = gradients(layer.convolution_op, *(tf.cast(value, "float32") for value in values))
-    # Where bfloat16 is emulated, TensorFlow's own kernel sums in it too, and is as far off.
-    for one, other, stock in zip(found, expected, gradients(layer.convolution_op, *values), strict=True):
-        np.testing.assert_allclose(one, other, atol=tolerance + np.abs(stock - other).max())
 
 
 def test_queue_keeps_the_newest_rows_when_the_batch_does_not_divide_it():

@@ -3,11 +3,10 @@
 `export.preprocessing` does the same in TensorFlow operations for servers, and a test holds the two together.
 """
 
+import functools
 import io
-import os
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
@@ -15,13 +14,13 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from keras_ssl import remote
 from keras_ssl.data.sample import Sample
 from keras_ssl.errors import InputError
+from keras_ssl.parallel import Result, Task, core_count, in_processes, on_threads
 
 _FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "GIF")
-_PER_TASK = 32
+_PER_TASK = 64
+_LEAST_FOR_PROCESSES = 2000  # which take half a second to start
 # These are no fault of the file, which must not be skipped for them.
 NOT_THE_FILES_FAULT = (MemoryError, ConnectionError, InputError)
-Task = TypeVar("Task")
-Result = TypeVar("Result")
 
 
 class Decoded(NamedTuple):
@@ -69,16 +68,23 @@ def reason_for(error: Exception) -> str:
 
 def decode_all(samples: Sequence[Sample], size: int, stretch: bool = False) -> Iterator[Decoded]:
     """Decode on all cores, and yield the results in order, a few at a time."""
-    tasks = [samples[start : start + _PER_TASK] for start in range(0, len(samples), _PER_TASK)]
-    return on_all_cores(lambda task: _decode_some(task, size, stretch), tasks, remote.is_remote(samples[0].source))
+    sources = [sample.source for sample in samples]
+    starts, work = range(0, len(samples), _PER_TASK), functools.partial(_decode_some, size=size, stretch=stretch)
+    tasks = (sources[start : start + _PER_TASK] for start in starts)
+    # A small image's time goes in Python, where a second thread only gets in the way.
+    are_local = all(isinstance(source, str) and not remote.is_remote(source) for source in sources)
+    if are_local and len(samples) >= _LEAST_FOR_PROCESSES:
+        results = in_processes(work, tasks)
+    else:
+        results = on_all_cores(work, tasks, remote.is_remote(sources[0]))
+    for start, (images, reasons) in zip(starts, results, strict=True):
+        some = list(zip(samples[start : start + _PER_TASK], reasons, strict=True))
+        skipped = {sample.name: reason for sample, reason in some if reason is not None}
+        yield Decoded(images, [sample for sample, reason in some if reason is None], skipped, len(some))
 
 
-def on_all_cores(read: Callable[[Task], Result], tasks: Sequence[Task], is_remote: bool) -> Iterator[Result]:
-    workers = 32 if is_remote else min(os.cpu_count() or 1, 32)
-    with ThreadPoolExecutor(workers) as pool:
-        # A window at a time, so that decoding cannot run far ahead of a slow reader.
-        for start in range(0, len(tasks), 8 * workers):
-            yield from pool.map(read, tasks[start : start + 8 * workers])
+def on_all_cores(read: Callable[[Task], Result], tasks: Iterable[Task], is_remote: bool) -> Iterator[Result]:
+    return on_threads(read, tasks, 32 if is_remote else core_count())
 
 
 def require_mostly_readable(skipped: dict[str, str], total: int) -> None:
@@ -103,17 +109,18 @@ def typical_side(samples: Sequence[Sample]) -> int | None:
     return sorted(sides)[len(sides) // 2] if sides else None
 
 
-def _decode_some(samples: Sequence[Sample], size: int, stretch: bool) -> Decoded:
-    images, kept, skipped = [], [], {}
-    for sample in samples:
+def _decode_some(sources: Sequence[str | memoryview], size: int, stretch: bool) -> tuple[np.ndarray, list[str | None]]:
+    """The readable images, and for each source the reason why it was not one of them."""
+    images, reasons = [], list[str | None]()
+    for source in sources:
         try:
-            images.append(decode(sample.source, size, stretch))
-            kept.append(sample)
+            images.append(decode(source, size, stretch))
+            reasons.append(None)
         except NOT_THE_FILES_FAULT:
             raise
         except Exception as error:  # a damaged file makes Pillow raise errors of many types
-            skipped[sample.name] = reason_for(error)
-    return Decoded(np.array(images, np.uint8).reshape(-1, size, size, 3), kept, skipped, len(samples))
+            reasons.append(reason_for(error))
+    return np.array(images, np.uint8).reshape(-1, size, size, 3), reasons
 
 
 def open_image(source: str | memoryview) -> Image.Image:

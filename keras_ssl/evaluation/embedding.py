@@ -12,6 +12,8 @@ import tensorflow as tf
 
 from keras_ssl.data.stored import Pixels
 from keras_ssl.hardware import device_kind
+from keras_ssl.layers.folding import Folding
+from keras_ssl.parallel import on_threads
 from keras_ssl.training.tuning import LEAST_BATCH, tuned
 from keras_ssl.typing import Tensor
 
@@ -20,15 +22,18 @@ _VALUES_PER_BATCH = 3 * 2**18
 
 
 class Embedder:
-    """Embeds uint8 images, or frozen layers' features, with the encoder's current weights, which it never changes."""
+    """Embeds uint8 images, or frozen layers' features, with the encoder's current weights, which it never changes.
 
-    def __init__(self, encoder: keras.Model, precision: str = "float32") -> None:
+    `frozen` promises that nothing else will change them either, which makes a large network faster.
+    """
+
+    def __init__(self, encoder: keras.Model, precision: str = "float32", frozen: bool = False) -> None:
         # Before its statistics have settled, a network can overflow float16. Beside a TPU, this runs on the host.
         precision = "float32" if precision == "float16" or device_kind() == "TPU" else precision
 
         def forward(*inputs: Tensor) -> Any:
-            given = [tf.cast(one, "float32") for one in inputs]
-            with tuned(encoder, precision):
+            given, folding = [tf.cast(one, "float32") for one in inputs], Folding(frozen)
+            with tuned(encoder, precision, normalize=folding.normalize, convolve=folding.convolve):
                 outputs = encoder(given if len(given) > 1 else given[0], training=False)
             return keras.tree.map_structure(lambda output: tf.cast(output, "float32"), outputs)
 
@@ -48,19 +53,23 @@ class Embedder:
     ) -> np.ndarray:
         """float32 `[count, features]` for these `rows` of `images`, or for all."""
         rows = np.arange(len(images)) if rows is None else rows
+        self._traced_for(images[:0])  # here, since tracing changes the layers for a while
         parts = []
-        for some in batches_of(images, rows):
-            parts.append(self.on_batch(images[some]))
+        # Where one batch leaves a core idle, or waits for the disk, another goes on.
+        for part in on_threads(lambda some: self.on_batch(images[some]), batches_of(images, rows), 2):
+            parts.append(part)
             if on_progress:
-                on_progress(len(some))
+                on_progress(len(part))
         return np.concatenate(parts)
 
     def on_batch(self, *inputs: np.ndarray) -> Any:
         """The outputs as float32 arrays, of which a task's network has several."""
-        count = len(inputs[0])
-        forward = self._forward_for(*(tf.TensorSpec((None, *one.shape[1:]), one.dtype) for one in inputs))
+        count, forward = len(inputs[0]), self._traced_for(*inputs)
         outputs = forward(*(tf.constant(one if count >= LEAST_BATCH else one.repeat(LEAST_BATCH, 0)) for one in inputs))
         return keras.tree.map_structure(lambda output: output.numpy()[:count], outputs)
+
+    def _traced_for(self, *inputs: np.ndarray) -> Callable[..., Any]:
+        return self._forward_for(*(tf.TensorSpec((None, *one.shape[1:]), one.dtype) for one in inputs))
 
 
 def batches_of(images: Pixels, rows: np.ndarray) -> Iterator[np.ndarray]:

@@ -1,22 +1,30 @@
-"""A convolution whose kernel gradient is fast on small feature maps on a CPU."""
+"""Convolutions for training on a CPU, by whichever way is fastest for their shape."""
 
 from collections.abc import Callable
 
 import keras
 import tensorflow as tf
 
+from keras_ssl.layers import winograd
 from keras_ssl.typing import Tensor
 
 # By a layer's least number of filters, the widest map on which copying the patches costs less than it saves.
 _WIDEST_MAPS = {512: 10, 128: 6}
+# With fewer, changing the basis costs as much as it saves.
+_WINOGRAD_CHANNELS = 128
 
 
 def is_plain_convolution(layer: keras.layers.Layer) -> bool:
     """Whether `convolve` suits this layer."""
     if type(layer) is not keras.layers.Conv2D:
         return False
-    is_plain = layer.groups == 1 and layer.dilation_rate == (1, 1) and layer.data_format == "channels_last"
-    return is_plain and layer.kernel_size != (1, 1)
+    return layer.groups == 1 and layer.dilation_rate == (1, 1) and layer.data_format == "channels_last"
+
+
+def suits_winograd(layer: keras.layers.Conv2D, inputs: Tensor) -> bool:
+    """It would round too much in a 16-bit type."""
+    is_usual = (layer.kernel_size, layer.strides, layer.padding) == ((3, 3), (1, 1), "same")
+    return is_usual and inputs.dtype == tf.float32 and min(inputs.shape[3], layer.filters) >= _WINOGRAD_CHANNELS
 
 
 def convolve(layer: keras.layers.Conv2D, inputs: Tensor, kernel: Tensor) -> Tensor:
@@ -25,6 +33,10 @@ def convolve(layer: keras.layers.Conv2D, inputs: Tensor, kernel: Tensor) -> Tens
     oneDNN's kernel gradient pays a fixed cost for each row of each map. Where a row has a few pixels, one matrix
     product of the patches is several times faster. On a map narrower than the kernel, with AVX2, 100 times.
     """
+    if layer.kernel_size == (1, 1):
+        return keras.layers.Conv2D.convolution_op(layer, inputs, kernel)
+    if suits_winograd(layer, inputs):
+        return winograd.convolve(inputs, tf.convert_to_tensor(kernel))
     window = {"strides": [1, *layer.strides, 1], "padding": layer.padding.upper()}
     widest = next((side for least, side in _WIDEST_MAPS.items() if layer.filters >= least), layer.kernel_size[1] - 1)
 

@@ -23,7 +23,7 @@ def normalize_batch(
     The global batch is cut into `groups` runs of rows, each normalised by its own statistics. One group spans all
     replicas. More groups are shared out among them, at least one each. The moving variance is Bessel-corrected.
     """
-    scale, offset = _scale_and_offset(layer, inputs.shape[-1])
+    scale, offset = scale_and_offset(layer, inputs.shape[-1])
     if not (training and layer.trainable):
         moving = {"mean": layer.moving_mean.value, "variance": layer.moving_variance.value}
         return _fused(inputs, scale, offset, layer.epsilon, is_training=False, **moving)[0]
@@ -44,10 +44,10 @@ def normalize_batch(
 
 def by_own_statistics(layer: keras.layers.BatchNormalization, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The normalised batch, its mean and its variance. The layer is not changed."""
-    return _fused(inputs, *_scale_and_offset(layer, inputs.shape[-1]), layer.epsilon)
+    return _fused(inputs, *scale_and_offset(layer, inputs.shape[-1]), layer.epsilon)
 
 
-def _scale_and_offset(layer: keras.layers.BatchNormalization, channels: int) -> tuple[Tensor, Tensor]:
+def scale_and_offset(layer: keras.layers.BatchNormalization, channels: int) -> tuple[Tensor, Tensor]:
     scale = layer.gamma.value if layer.scale else ops.ones(channels)
     return scale, layer.beta.value if layer.center else ops.zeros(channels)
 

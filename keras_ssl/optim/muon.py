@@ -1,5 +1,6 @@
 """Muon (Jordan et al., 2024) for convolutional networks. Keras' own Muon leaves convolution kernels to Adam."""
 
+import functools
 import math
 from typing import Any
 
@@ -45,14 +46,17 @@ def orthogonalize(matrix: Tensor) -> Tensor:
     linear, cubic, quintic = _POLYNOMIAL
     identity = ops.eye(min(matrix.shape))
     matrix *= _inverse_norm(matrix)
-    for number in range(_ROUNDS):
-        gram = ops.transpose(matrix) @ matrix if is_tall else matrix @ ops.transpose(matrix)
-        # The Gram matrix's norm bounds the largest singular value more tightly, which saves rounds.
-        stretch = _inverse_norm(gram) if number == 0 else 1.0
-        gram *= stretch
-        factor = (linear * identity + cubic * gram + quintic * (gram @ gram)) * stretch**0.5
-        matrix = matrix @ factor if is_tall else factor @ matrix
-    return matrix
+    # The rounds work on the small Gram matrix, so the long side is multiplied twice and not twice a round.
+    gram = ops.transpose(matrix) @ matrix if is_tall else matrix @ ops.transpose(matrix)
+    # Its norm bounds the largest singular value more tightly than the matrix's, which saves rounds.
+    stretch = _inverse_norm(gram)
+    gram *= stretch
+    factors: list[Tensor] = []
+    for _ in range(_ROUNDS):
+        gram = factors[-1] @ gram @ factors[-1] if factors else gram
+        factors.append(linear * identity + cubic * gram + quintic * (gram @ gram))
+    factor = functools.reduce(ops.matmul, factors) * ops.sqrt(stretch)
+    return matrix @ factor if is_tall else factor @ matrix
 
 
 def _inverse_norm(matrix: Tensor) -> Tensor:

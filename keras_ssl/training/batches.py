@@ -1,12 +1,10 @@
 """Brings `fit`'s input to one form: fixed-size batches whose order is a function of the seed and the step."""
 
-import collections
 import functools
 import itertools
 import os
 import tempfile
 from collections.abc import Callable, Generator
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,9 +12,10 @@ import tensorflow as tf
 
 from keras_ssl.data.stored import Pixels, StoredArray
 from keras_ssl.errors import InputError
+from keras_ssl.parallel import on_threads
 
 # Several at once, so that a slow disk has several requests to work on.
-_BATCHES_AHEAD = 4
+_READERS = 3
 
 
 class Feed(NamedTuple):
@@ -41,12 +40,7 @@ class Feed(NamedTuple):
 
             return strategy.experimental_distribute_values_from_function(rows_of)
 
-        with ThreadPoolExecutor(_BATCHES_AHEAD) as pool:
-            reads = (pool.submit(read, step) for step in itertools.count(first_step))
-            ahead = collections.deque(itertools.islice(reads, _BATCHES_AHEAD - 1))
-            for later in reads:
-                ahead.append(later)
-                yield ahead.popleft().result()
+        return on_threads(read, itertools.count(first_step), _READERS)
 
 
 def read_images(data: Any) -> tuple[Pixels, list[Any] | None]:

@@ -39,7 +39,7 @@ def compute_features(
     The views are the same for every seed, so that runs can share the file. A `cache` folder, which must serve these
     images alone, keeps the last one made.
     """
-    embedder = Embedder(frozen, precision)
+    embedder = Embedder(frozen, precision, frozen=True)
 
     def outputs_of(start: int, count: int) -> np.ndarray:
         plain = np.asarray(images[start : start + count])

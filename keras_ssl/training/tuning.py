@@ -25,9 +25,13 @@ def warn_if_onednn_came_too_late() -> None:
 
 @contextlib.contextmanager
 def tuned(
-    model: keras.Model, precision: str, norm_groups: int = 1, normalize: Callable[..., Tensor] = normalize_batch
+    model: keras.Model,
+    precision: str,
+    norm_groups: int = 1,
+    normalize: Callable[..., Tensor] = normalize_batch,
+    convolve: Callable[..., Tensor] = convolve,
 ) -> Iterator[None]:
-    """Inside, `model` computes in `precision` and its batch normalisation is `normalize`.
+    """Inside, `model` computes in `precision`, with `normalize` for its norms and, on a CPU, `convolve`.
 
     The layers are changed in place and put back, not cloned. So any model works, subclassed ones too, it is the
     caller's own weights that are trained, and whatever is saved holds stock float32 layers.
