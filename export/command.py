@@ -1,6 +1,7 @@
 """What every command shares: flag parsing, one-line errors, progress bars and a quiet TensorFlow."""
 
 import contextlib
+import gc
 import logging
 import os
 import sys
@@ -65,7 +66,7 @@ def import_tensorflow() -> None:
     """Import TensorFlow and Keras without their start-up messages. Set TF_CPP_MIN_LOG_LEVEL=0 to see them."""
     os.environ["KERAS_BACKEND"] = "tensorflow"
     is_quiet = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "0"
-    with native_stderr_hidden() if is_quiet else contextlib.nullcontext():
+    with native_stderr_hidden() if is_quiet else contextlib.nullcontext(), _kept_for_good():
         import keras  # noqa: F401
         import tensorflow as tf
 
@@ -76,6 +77,19 @@ def import_tensorflow() -> None:
         warnings.simplefilter("ignore")
         warnings.simplefilter("once", Advice)
         warnings.showwarning = lambda message, *where, **more: say(str(message))
+
+
+@contextlib.contextmanager
+def _kept_for_good() -> Iterator[None]:
+    """The garbage collector would search a million imported objects again and again, and at last at the exit."""
+    is_first = "tensorflow" not in sys.modules
+    gc.disable()
+    try:
+        yield
+    finally:
+        if is_first:
+            gc.freeze()
+        gc.enable()
 
 
 @contextlib.contextmanager

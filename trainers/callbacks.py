@@ -72,7 +72,7 @@ class Checkpointer(Periodic):
 class Monitor(Periodic):
     """Scores the encoder on validation data, and writes that to the terminal, `metrics.jsonl` and TensorBoard."""
 
-    shortest_interval, share_of_time = 10.0, 0.03
+    shortest_interval, share_of_time = 10.0, 0.02
 
     def __init__(
         self,

@@ -30,6 +30,13 @@ _text("run", None, "The run folder. Required.")
 _text("data", None, "A folder, an image, a CSV or tfds:NAME. Default: the run's.")
 _text("out", "embeddings.npz", "The .npz file to write. Default: embeddings.npz.")
 _whole("neighbours", 0, "Also list this many of each image's most similar training images, in a CSV beside --out.", 0)
+flags.DEFINE_enum(
+    "precision",
+    "float32",
+    ("float32", "auto", "bfloat16"),
+    "float32 (default), as the exports compute; bfloat16; or auto, the fastest here.",
+    FLAGS,
+)
 
 
 def main() -> None:
@@ -53,7 +60,7 @@ def main() -> None:
         raise InputError("Give --data, the images to embed.")
     bank = _training_images(run, encoder, training_data) if FLAGS.neighbours else None
     embedded, skipped = embed_files(
-        encoder, read_samples(data, folders_are_labels=False), load_tiling(run), "Embedding"
+        encoder, read_samples(data, folders_are_labels=False), load_tiling(run), "Embedding", FLAGS.precision
     )
     report_skipped(skipped, f"the array `skipped` in {out}")
 
@@ -77,7 +84,7 @@ def _training_images(run: Path, encoder: Any, training_data: str | None) -> Embe
     if not training_data:
         raise InputError(f"{run} has no config.json to say where its training images are. Leave out --neighbours.")
     samples = [sample for sample in read_samples(training_data) if sample.split == "train"]
-    return embed_files(encoder, samples, load_tiling(run), "Embedding the training images")[0]
+    return embed_files(encoder, samples, load_tiling(run), "Embedding the training images", FLAGS.precision)[0]
 
 
 def _write_neighbours(table: Path, paths: np.ndarray, found: dict[str, np.ndarray]) -> None:

@@ -25,6 +25,13 @@ _text("out", None, "The .csv file to write, or a segmenter's folder. Default: pr
 _number("mpp", None, "Microns per pixel at which slides are cut. Default: the run's.", 0.01, 100)
 _number("confidence", 0.05, "The least confidence of a box that is written. Default: 0.05.", 0.01, 1)
 _text("proposals", None, "The CSV file of regions, for a detector that was trained with one.")
+flags.DEFINE_enum(
+    "precision",
+    "float32",
+    ("float32", "auto", "bfloat16"),
+    "float32 (default), as the exports compute; bfloat16; or auto, the fastest here.",
+    FLAGS,
+)
 
 
 def main() -> None:
@@ -32,6 +39,7 @@ def main() -> None:
         raise InputError("Give --run, the folder of a finished training run, and --data, the images to predict on.")
     import_tensorflow()
     from export.keras_file import load_network, load_tiling
+    from keras_ssl.hardware import resolve_precision
     from trainers import predictions
 
     network, classes = load_network(run := remote.local_run(FLAGS.run))
@@ -40,14 +48,16 @@ def main() -> None:
     out = remote.local_path(FLAGS.out or f"predictions{'.csv' * (network.name != 'segmenter')}", "--out")
     if network.name != "segmenter" and out.suffix != ".csv":
         raise InputError(f"--out must end in .csv, and is {out}.")
-    samples = read_samples(FLAGS.data, folders_are_labels=False)
+    samples, precision = read_samples(FLAGS.data, folders_are_labels=False), resolve_precision(FLAGS.precision)
     if network.name == "segmenter":
-        predictions.write_masks(network, samples, out)
+        predictions.write_masks(network, samples, out, precision)
     elif network.name == "detector":
-        predictions.write_boxes(network, classes, samples, out, FLAGS.confidence, FLAGS.proposals)
+        predictions.write_boxes(network, classes, samples, out, precision, FLAGS.confidence, FLAGS.proposals)
     else:
         tiling = load_tiling(run)
-        predictions.write_classes(network, classes, samples, out, tiling._replace(mpp=FLAGS.mpp or tiling.mpp))
+        predictions.write_classes(
+            network, classes, samples, out, precision, tiling._replace(mpp=FLAGS.mpp or tiling.mpp)
+        )
 
 
 if __name__ == "__main__":

@@ -30,7 +30,7 @@ _MARK = ("Software", "keras-ssl")
 
 
 def write_classes(
-    classifier: keras.Model, classes: list[str], samples: Sequence[Sample], out: Path, tiling: Tiling
+    classifier: keras.Model, classes: list[str], samples: Sequence[Sample], out: Path, precision: str, tiling: Tiling
 ) -> None:
     require_replaceable(out, _HEADER)
     encoder = keras.Model(classifier.inputs[0], classifier.output["embedding"])
@@ -45,7 +45,7 @@ def write_classes(
             draw_class_map(slide, np.argmax(head(embeddings), axis=1), classes, path)
             say(f"Wrote the class map of {len(embeddings):,} tiles at {tiling.mpp:g} microns per pixel to {path}.")
 
-    embedded, skipped = embed_files(encoder, samples, tiling, "Classifying", map_slide)
+    embedded, skipped = embed_files(encoder, samples, tiling, "Classifying", precision, map_slide)
     report_skipped(skipped)
     probabilities, is_several = head(embedded.embeddings).numpy(), is_multi_label(classifier)
     # Of several labels, the answer is as sure as its least sure yes or no.
@@ -56,12 +56,18 @@ def write_classes(
 
 
 def write_boxes(
-    detector: keras.Model, classes: list[str], samples: Sequence[Sample], out: Path, least: float, proposals: str | None
+    detector: keras.Model,
+    classes: list[str],
+    samples: Sequence[Sample],
+    out: Path,
+    precision: str,
+    least: float,
+    proposals: str | None,
 ) -> None:
     require_replaceable(out, _HEADER + CORNERS)
     names = [sample.name for sample in samples]
     regions = dict(zip(names, read_proposals(proposals, samples), strict=True)) if proposals else {}
-    network, bare = Embedder(detector), []
+    network, bare = Embedder(detector, precision, frozen=True), []
 
     def rows() -> Iterator[tuple[str, ...]]:
         for some, pixels, sizes in _stretched(samples, detector, "Detecting"):
@@ -75,8 +81,9 @@ def write_boxes(
     say(f"Wrote the boxes to {out}." + f" None was found in {len(bare):,} images: {some_of(bare)}." * bool(bare))
 
 
-def write_masks(segmenter: keras.Model, samples: Sequence[Sample], out: Path) -> None:
-    paths, network, mark, count = _mask_paths(samples, out), Embedder(segmenter), PngImagePlugin.PngInfo(), 0
+def write_masks(segmenter: keras.Model, samples: Sequence[Sample], out: Path, precision: str) -> None:
+    paths, network = _mask_paths(samples, out), Embedder(segmenter, precision, frozen=True)
+    mark, count = PngImagePlugin.PngInfo(), 0
     mark.add_text(*_MARK)
     for some, pixels, sizes in _stretched(samples, segmenter, "Segmenting"):
         for sample, probabilities, size in zip(some, network.on_batch(pixels)["probabilities"], sizes, strict=True):

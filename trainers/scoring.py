@@ -115,7 +115,7 @@ class Scorer:
         # On vectors even a large network is quick. On maps, each weight is used many times.
         cost = network.count_params() / 2e6 * max(shape[1] / 96, 1) ** 2 if len(shape) == 4 else 1
         share = 1.0 if device_kind() == "GPU" else min(max(1 / cost, 0.1), 1.0)
-        return self.limited(sample=300 * share, bank=1500 * share, queries=700 * share)
+        return self.limited(sample=300 * share, bank=1200 * share, queries=500 * share)
 
     def final(self) -> Self:
         return self.limited(sample=2000, bank=50_000, queries=50_000)
