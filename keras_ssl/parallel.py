@@ -5,6 +5,7 @@ import functools
 import multiprocessing
 import os
 import signal
+import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from typing import TypeVar
@@ -31,10 +32,14 @@ def in_processes(work: Callable[[Task], Result], tasks: Iterable[Task]) -> Itera
     """As `on_threads`, for work that holds Python's lock. The processes serve later calls, and end when left idle."""
     if multiprocessing.current_process().daemon:  # which may start none
         return map(work, tasks)
-    # Ctrl-C reaches them all, and only this one should answer it.
-    deaf = {"initializer": signal.signal, "initargs": (signal.SIGINT, signal.SIG_IGN)}
-    pool = loky.get_reusable_executor(core_count(), timeout=5, reuse=True, **deaf)
+    pool = loky.get_reusable_executor(core_count(), timeout=5, reuse=True, initializer=_keep_quiet)
     return _in_order(pool, functools.partial(_in_folder, os.getcwd(), work), tasks, core_count())
+
+
+def _keep_quiet() -> None:
+    """Ctrl-C reaches every process, and only the caller's should answer it, or write to the terminal."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    warnings.simplefilter("ignore")
 
 
 def _in_folder(folder: str, work: Callable[[Task], Result], task: Task) -> Result:

@@ -10,8 +10,7 @@ from keras_ssl.typing import Tensor
 
 # By a layer's least number of filters, the widest map on which copying the patches costs less than it saves.
 _WIDEST_MAPS = {512: 10, 128: 6}
-# With fewer, changing the basis costs as much as it saves.
-_WINOGRAD_CHANNELS = 128
+_WINOGRAD_CHANNELS = 64
 
 
 def is_plain_convolution(layer: keras.layers.Layer) -> bool:
@@ -21,10 +20,10 @@ def is_plain_convolution(layer: keras.layers.Layer) -> bool:
     return layer.groups == 1 and layer.dilation_rate == (1, 1) and layer.data_format == "channels_last"
 
 
-def suits_winograd(layer: keras.layers.Conv2D, inputs: Tensor) -> bool:
-    """It would round too much in a 16-bit type."""
+def suits_winograd(layer: keras.layers.Conv2D, inputs: Tensor, least_channels: int) -> bool:
+    """With few channels, changing the basis costs more than it saves. In a 16-bit type it would round too much."""
     is_usual = (layer.kernel_size, layer.strides, layer.padding) == ((3, 3), (1, 1), "same")
-    return is_usual and inputs.dtype == tf.float32 and min(inputs.shape[3], layer.filters) >= _WINOGRAD_CHANNELS
+    return is_usual and inputs.dtype == tf.float32 and min(inputs.shape[3], layer.filters) >= least_channels
 
 
 def convolve(layer: keras.layers.Conv2D, inputs: Tensor, kernel: Tensor) -> Tensor:
@@ -35,7 +34,7 @@ def convolve(layer: keras.layers.Conv2D, inputs: Tensor, kernel: Tensor) -> Tens
     """
     if layer.kernel_size == (1, 1):
         return keras.layers.Conv2D.convolution_op(layer, inputs, kernel)
-    if suits_winograd(layer, inputs):
+    if suits_winograd(layer, inputs, _WINOGRAD_CHANNELS):
         return winograd.convolve(inputs, tf.convert_to_tensor(kernel))
     window = {"strides": [1, *layer.strides, 1], "padding": layer.padding.upper()}
     widest = next((side for least, side in _WIDEST_MAPS.items() if layer.filters >= least), layer.kernel_size[1] - 1)

@@ -11,6 +11,9 @@ from keras_ssl.layers.convolution import suits_winograd
 from keras_ssl.layers.normalization import normalize_batch, scale_and_offset
 from keras_ssl.typing import Tensor
 
+# More than in training, where the two gradients share a change of basis.
+_WINOGRAD_CHANNELS = 128
+
 
 class Folding:
     """Stand-ins for one trace. They go by the tensors that pass between layers, and so work in any model.
@@ -42,7 +45,7 @@ class Folding:
     def _scaled_convolution(self, layer: keras.layers.Conv2D, inputs: Tensor, scale: Tensor | float) -> Tensor:
         with self._preparing():
             kernel = tf.cast(tf.cast(layer.kernel, "float32") * scale, inputs.dtype)
-        if not suits_winograd(layer, inputs) or not inputs.shape[1:].is_fully_defined():
+        if not suits_winograd(layer, inputs, _WINOGRAD_CHANNELS) or not inputs.shape[1:].is_fully_defined():
             return keras.layers.Conv2D.convolution_op(layer, inputs, kernel)
         grid = winograd.Grid(inputs)
         with self._preparing():
