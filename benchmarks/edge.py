@@ -7,13 +7,12 @@ The data has train/ and test/ with a folder for each class. Leave the machine id
 """
 
 import json
-import sys
 from pathlib import Path
 
 import numpy as np
 from absl import flags
 
-from benchmarks.processes import run_logged
+from benchmarks.processes import measured, module
 from export.command import CommandError, run_command, say
 from export.interpreter import milliseconds_of, run_tflite
 from keras_ssl.data.decode import decode
@@ -28,10 +27,8 @@ flags.DEFINE_string("out", "runs/edge", "The folder for the runs.", FLAGS)
 
 
 def once(name: str, command: str, *settings: str) -> None:
-    if not (record := Path(FLAGS.out, f"{name}.json")).exists():
-        words = [sys.executable, "-m", command, *settings]
-        record.write_text(json.dumps(run_logged(words, record.with_suffix(".log"), Path(FLAGS.out, "cache"))))
-    say("{}: {wall_seconds:.0f} s, {peak_gb:.1f} GB".format(name, **json.loads(record.read_bytes())))
+    cost = measured(Path(FLAGS.out, name), [*module(command), *settings], Path(FLAGS.out, "cache"))
+    say("{}: {wall_seconds:.0f} s, {peak_gb:.1f} GB".format(name, **cost))
 
 
 def table_rows(run: Path) -> None:

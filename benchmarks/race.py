@@ -1,111 +1,93 @@
-"""Race keras-ssl against lightly: the same images, network and training time, and one scorer for both.
+"""Time to a good encoder, against lightly: the same images and network, and one scorer for both sides."""
 
-Example:
-  python -m benchmarks.race --data=cifar10/ --out=runs/race
-
-DATA holds train/ and test/ with a folder per class. Leave the machine idle. Linux only.
-"""
-
-import json
-import math
-import sys
-from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from absl import flags
 
-from benchmarks.processes import HERE, apart, our_precision, peer_python, run_logged
-from export.command import CommandError, import_tensorflow, run_command, say
-from keras_ssl import backbones
-from keras_ssl.errors import InputError
+from benchmarks.processes import Result, apart, header, row
+from benchmarks.sitting import Sitting, memory_of
 from keras_ssl.evaluation.knn import knn_accuracy
 
-PEER_METHODS = ("simclr", "byol")
-
-FLAGS = flags.FlagValues()
-_text, _list = partial(flags.DEFINE_string, flag_values=FLAGS), partial(flags.DEFINE_list, flag_values=FLAGS)
-_text("data", None, "The images. Required.")
-_text("out", "runs/race", "A new folder for the runs and race.json. Default: runs/race.")
-_list("methods", "simclr,byol,moco_v2", "Default: simclr,byol,moco_v2. lightly runs the first two.")
-_list("peers", "tuned,documented", "lightly's set-ups. Default: tuned,documented. Empty runs keras-ssl alone.")
-_text("peer_environment", "runs/peers-venv", "Where lightly is, or gets, installed. Default: runs/peers-venv.")
-flags.DEFINE_float("minutes", 5, "Each side's training time. Default: 5.", flag_values=FLAGS)
-flags.DEFINE_integer("image_size", 32, "Default: 32.", flag_values=FLAGS)
-flags.DEFINE_integer("seed", 0, "Default: 0.", flag_values=FLAGS)
+_METHODS = {
+    ("cifar10", 32): ("simclr", "byol", "moco_v2", "simsiam", "barlow_twins", "swav", "dino", "vicreg"),
+    ("kather", 96): ("simclr", "byol"),
+}
+_PEER_MINUTES, _LONG_MINUTES = 5, 30
+_SHARES = (1 / 4, 1 / 3, 1 / 2, 1)
+_SLACK_SECONDS = 2  # for the last step, which ends after the time is up
 
 
-def our_weights(image_size: int) -> int:
-    import_tensorflow()
-    return sum(math.prod(weight.shape) for weight in backbones.create("resnet_mini", image_size).trainable_weights)
+def seconds_to_encoder(result: Result) -> float:
+    """From the start of the process to the end of the last step."""
+    return result["trained_at"] - result["started_at"]
 
 
-def embeddings_of(run: Path) -> list[np.ndarray]:
-    """The embeddings and classes in a run's `train.npz`, then those in its `test.npz`."""
-    columns = []
-    for part in ("train", "test"):
-        with np.load(run / f"{part}.npz") as arrays:
-            columns += [arrays["embeddings"], np.array([name.split("/")[0] for name in arrays["paths"]])]
-    return columns
+def accuracy_in(run: Path) -> float:
+    """Of the embeddings in `train.npz` and `test.npz`, by the scorer that gives a run of ours its own result."""
+    parts = [np.load(run / f"{part}.npz") for part in ("train", "test")]
+    bank, queries = ((one["embeddings"], np.char.partition(one["paths"], "/")[:, 0]) for one in parts)
+    return knn_accuracy(*bank, *queries)
 
 
-def embed_parts(run: Path, data: str, log: Path) -> None:
-    for part in ("train", "test"):
-        where = [f"--run={run}", f"--data={data}/{part}", f"--out={run / part}.npz"]
-        run_logged([sys.executable, "-m", "trainers.embed", *where], log)
+def race(at: Sitting) -> None:
+    def lightly(data: str, size: int, method: str, setup: str = "tuned") -> Result:
+        settings = {"setup": setup, "method": method, "data": at.data / data, "image_size": size}
+        result = at.peer(name := f"{data}-{method}-{setup}", "lightly", minutes=_PEER_MINUTES, **settings)
+        return result | {"knn_top1": apart(accuracy_in, at.out / name)}
+
+    def ours(data: str, size: int, method: str, seconds: float) -> Result:
+        """A whole run with its own schedule, as a user with that much time would make. Start-up is part of it."""
+        flags = (f"--data={at.data / data}", f"--image_size={size}", "--backbone=resnet_mini", "--set=readout=plain")
+        start = at.training(f"{data}-start", *flags, extent="first_step", method="simclr")
+        minutes = (seconds - (start["first_step_at"] - start["started_at"]) - _SLACK_SECONDS) / 60
+        return at.training(f"{data}-{method}-{seconds:.0f}s", *flags, method=method, minutes=f"{minutes:.3f}")
+
+    entries = [(data, size, method) for (data, size), methods in _METHODS.items() for method in methods]
+    rivals, tries = {entry: lightly(*entry) for entry in entries}, dict[tuple[str, int, str], list[Result]]()
+    header("Data", "Method", "Tuned lightly", "In, s", "keras-ssl", "In, s", "Ratio", "Peak GB, ours / lightly's")
+    for entry, rival in rivals.items():
+        for share in _SHARES:
+            tries.setdefault(entry, []).append(own := ours(*entry, share * seconds_to_encoder(rival)))
+            if is_level := own["knn_top1"] >= rival["knn_top1"]:
+                break
+        ratio = f"{seconds_to_encoder(own) / seconds_to_encoder(rival):.2f}" if is_level else "not reached"
+        sides = (
+            text for side in (rival, own) for text in (f"{side['knn_top1']:.1%}", f"{seconds_to_encoder(side):.0f}")
+        )
+        row(entry[0], f"`{entry[2]}`", *sides, ratio, memory_of(own, rival))
+
+    first = entries[0]
+    tries[first].append(same_time := ours(*first, seconds_to_encoder(rivals[first])))
+    documented = lightly(*first, "documented")
+    header(f"{first[2]} on {first[0]}", "kNN", "Seconds", "Whole command, s", "Images/s", "Peak GB")
+    for name, side in {"keras-ssl": same_time, "lightly, tuned": rivals[first], "as documented": documented}.items():
+        figures = (seconds_to_encoder(side), side["wall_seconds"], side["images_per_second"])
+        row(name, f"{side['knn_top1']:.1%}", *(f"{figure:,.0f}" for figure in figures), memory_of(side))
+    shown = [entry for entry in entries if entry[0] == first[0]]
+    _plot({entry[2]: (tries[entry], rivals[entry]) for entry in shown}, at.out / "race.png")
 
 
-def enter(side: str, method: str, minutes: float, command: list[Any]) -> dict[str, Any]:
-    """Train one entrant, and score the embeddings that it leaves in its folder."""
-    out = Path(FLAGS.out, f"{method}-{side.replace(' ', '-')}-{minutes * 60:.0f}s")
-    log = out.with_suffix(".log")
-    settings = {"method": method, "minutes": minutes, "data": FLAGS.data, "out": out}
-    settings |= {"image_size": FLAGS.image_size, "seed": FLAGS.seed}
-    cost = run_logged([*command, *(f"--{name}={value}" for name, value in settings.items())], log)
-    if side == "keras-ssl":
-        embed_parts(out, FLAGS.data, log)
-    result = json.loads((out / "result.json").read_text())
-    row = result | cost | {"side": side, "method": method, "knn_top1": knn_accuracy(*embeddings_of(out))}
-    say(
-        f"| {method} | {side} | {row['train_seconds']:.0f} | {row['knn_top1']:.1%} | {row['images_per_second']:,.0f} "
-        f"| {row['wall_seconds']:.0f} | {row['peak_gb']:.1f} |"
-    )
-    return row
+def long_run(at: Sitting) -> None:
+    header("Method", "Minutes", "kNN", "Untrained", "Images/s", "Monitoring and checkpoints", "Peak GB")
+    run = at.training("moco", method="moco", data=at.data / "cifar10", minutes=_LONG_MINUTES)
+    scores = (f"{run[name]:.1%}" for name in ("knn_top1", "knn_top1_untrained"))
+    row("`moco`", _LONG_MINUTES, *scores, f"{run['images_per_second']:,.0f}", share_between_steps(run), memory_of(run))
 
 
-def main() -> None:
-    if not FLAGS.data or not all(Path(FLAGS.data, part).is_dir() for part in ("train", "test")):
-        raise InputError("Give --data, a folder that holds train/ and test/.")
-    if Path(FLAGS.out).exists():
-        raise InputError(f"{FLAGS.out} exists. Give a new --out, so that every figure comes from one sitting.")
-    weights, precision = apart(our_weights, FLAGS.image_size), apart(our_precision)
-    ours = [sys.executable, "-m", "trainers.run", "--backbone=resnet_mini", "--set=readout=plain"]
-    peer = FLAGS.peers and [peer_python(FLAGS.peer_environment), HERE / "lightly_peer.py", f"--precision={precision}"]
-    Path(FLAGS.out).mkdir(parents=True)
-
-    say("| Method | Side | Training, s | kNN | Images/s | Whole command, s | Peak memory, GB |\n|" + "---|" * 7)
-    rows, verdicts = [], []
-    for method in FLAGS.methods:
-        rows.append(enter("keras-ssl", method, FLAGS.minutes, ours))
-        for setup in FLAGS.peers if method in PEER_METHODS else ():
-            rival = enter(f"lightly {setup}", method, FLAGS.minutes, [*peer, f"--setup={setup}"])
-            if rival["encoder_weights"] != weights:
-                raise CommandError(f"lightly's encoder has {rival['encoder_weights']} weights, and ours {weights}.")
-            rows.append(rival)
-            if setup != "tuned":
-                continue
-            # Each try is a whole run with its own schedule, as a user with that much time would make.
-            verdict = "not reached in half the time"
-            for fraction in (1 / 4, 1 / 2):
-                rows.append(enter("keras-ssl", method, FLAGS.minutes * fraction, ours))
-                if rows[-1]["knn_top1"] >= rival["knn_top1"]:
-                    verdict = f"reached in {rows[-1]['train_seconds'] / rival['train_seconds']:.2f} of its time"
-                    break
-            verdicts.append(f"{method}: tuned lightly's {rival['knn_top1']:.1%} is {verdict}.")
-        Path(FLAGS.out, "race.json").write_text(json.dumps(rows, indent=2))
-    say("\n".join(["", *verdicts]))
+def share_between_steps(run: Result) -> str:
+    """From building the untrained encoder for the first score, to the last checkpoint."""
+    return f"{1 - run['step_seconds'] / (run['monitoring_to'] - run['monitoring_from']):.1%}"
 
 
-if __name__ == "__main__":
-    run_command(main, FLAGS, __doc__)
+def _plot(methods: dict[str, tuple[list[Result], Result]], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    axes = (figure := Figure((7.5, 4), layout="constrained")).subplots()
+    for number, (method, (ours, rival)) in enumerate(methods.items()):
+        for runs, style, label in ((ours, "o-", method), ([rival], "x", None)):
+            accuracies = [100 * run["knn_top1"] for run in runs]
+            axes.plot(list(map(seconds_to_encoder, runs)), accuracies, style, color=f"C{number}", label=label)
+    axes.set(title="Whole runs of keras-ssl (●) and of tuned lightly (×)", ylabel="Test kNN accuracy, %")
+    axes.set(xlabel="Seconds from the command's start to its last step", xlim=(0, None))
+    figure.legend(loc="outside right center")
+    figure.savefig(path, dpi=100)

@@ -20,8 +20,8 @@ from typing import Any
 
 import numpy as np
 from absl import flags
-from PIL import Image
 
+from benchmarks.images import made_images
 from benchmarks.processes import apart
 from export.command import CommandError, import_tensorflow, run_command, say
 from keras_ssl.errors import unknown
@@ -29,7 +29,6 @@ from keras_ssl.errors import unknown
 _LARGE_COUNT, _LARGE_SIDE = 290_000, 96  # 8.0 GB of pixels
 _COUNTS = (50_000, 500_000)
 _TURNS, _TURN = 8, 30  # for each source, of this many steps
-_DISTINCT = 1000
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string("out", "runs/scale", "The folder for the images, runs and results.", flag_values=FLAGS)
@@ -40,20 +39,7 @@ flags.DEFINE_float("minutes", 30, "The length of the run whose memory is watched
 
 
 def images(count: int, side: int) -> Path:
-    """A folder of JPEG files. Most are hard links, which are listed and decoded like any others."""
-    folder = Path(FLAGS.out, f"images-{count}").resolve()
-    if (folder / f"{(count - 1) // _DISTINCT}/{(count - 1) % _DISTINCT}.jpg").exists():
-        return folder
-    shutil.rmtree(folder, ignore_errors=True)
-    random = np.random.default_rng(0)
-    for number in range(count):
-        part, place = divmod(number, _DISTINCT)
-        (path := folder / f"{part}/{place}.jpg").parent.mkdir(parents=True, exist_ok=True)
-        if part:
-            os.link(folder / f"0/{place}.jpg", path)
-        else:
-            Image.fromarray(random.integers(0, 256, (8, 8, 3), np.uint8)).resize((side, side)).save(path)
-    return folder
+    return made_images(Path(FLAGS.out, f"images-{count}").resolve(), count, (side, side))
 
 
 def watched_run(data: Path, minutes: float) -> dict[str, Any]:

@@ -1,29 +1,24 @@
-"""Measure the classifiers on public tissue images, with default settings, beside pytorch-metric-learning.
+"""Measure the classifiers on public tissue images, with default settings.
 
 Example:
   python -m benchmarks.tissue --data=data/ --out=runs/tissue
 
-docs/benchmarks.md says what DATA holds. The same command again goes on where it stopped. Leave the machine idle
-during the race. Linux only.
+docs/benchmarks.md says what DATA holds. The same command again goes on where it stopped. Linux only.
 """
 
 import csv
-import json
-import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from absl import flags
 from PIL import Image
 
-from benchmarks.processes import HERE, apart, our_precision, peer_python, run_logged
-from export.command import import_tensorflow, run_command, say
+from benchmarks.processes import Result, apart, header, measured, module, row
+from export.command import import_tensorflow, run_command
 from keras_ssl.errors import InputError, unknown
 
-Result = dict[str, Any]
 LOSSES = ("siamese", "triplet")
 SETS = {
     "Kather": {"data": "kather"},
@@ -38,57 +33,25 @@ FLAGS = flags.FlagValues()
 _text = partial(flags.DEFINE_string, flag_values=FLAGS)
 _text("data", None, "The folder of data sets. Required.")
 _text("out", "runs/tissue", "The folder for the runs. Default: runs/tissue.")
-_text("peer_environment", "runs/peers-venv", "Where the peer is, or gets, installed. Default: runs/peers-venv.")
-flags.DEFINE_list("parts", None, "Some of race, accuracy, study, edge and memory. Default: all.", flag_values=FLAGS)
+flags.DEFINE_list("parts", None, "Some of accuracy, study, edge and memory. Default: all.", flag_values=FLAGS)
 flags.DEFINE_integer("seeds", 3, "How many runs make a mean. Default: 3.", 1, flag_values=FLAGS)
 
 
-def measured(name: str, command: list[Any], cache: str, **settings: Any) -> Result:
-    """A command's cost, with the `result.json` in the folder of this `name`. Each is run once."""
-    folder, record = Path(FLAGS.out, name), Path(FLAGS.out, f"{name}.json")
-    if not record.exists():
-        command = [*command, *(f"--{flag}={value}" for flag, value in settings.items())]
-        cost = run_logged(command, record.with_suffix(".log"), Path(FLAGS.out, "caches", cache))
-        record.write_text(
-            json.dumps(cost | (json.loads((folder / "result.json").read_text()) if folder.exists() else {}))
-        )
-    return json.loads(record.read_text()) | {"folder": folder}
-
-
-def train(data: str, method: str, seed: int = 0, backbone: str = "resnet50", timed: bool = False) -> Result:
-    """Runs share their frozen features, which changes no answer, unless one is `timed`."""
+def train(data: str, method: str, seed: int = 0, backbone: str = "resnet50") -> Result:
+    """Runs share their frozen features, which changes no answer."""
     name = f"{data}-{backbone}-{method}-{seed}".replace(" ", "-").lower()
     settings: Result = {flag: Path(FLAGS.data, path) for flag, path in SETS[data].items()}
     settings |= {"method": method, "backbone": backbone, "seed": seed, "out": Path(FLAGS.out, name)}
     settings |= {"folds": 5} if "by slide" in data else {}
-    cache = name if timed else backbone
-    return measured(name, [sys.executable, "-m", "trainers.run"], cache, **settings)
+    result = measured(settings["out"], module("trainers.run"), Path(FLAGS.out, "caches", backbone), **settings)
+    return result | {"folder": settings["out"]}
 
 
 def predict(run: Path, data: Path) -> tuple[Result, list[dict[str, str]]]:
-    name, table = f"{run.name}-predict", run / "predictions.csv"
-    cost = measured(name, [sys.executable, "-m", "trainers.predict"], name, run=run, data=data, out=table)
+    table = run / "predictions.csv"
+    cost = measured(Path(f"{run}-predict"), module("trainers.predict"), run=run, data=data, out=table)
     with table.open(newline="") as file:
         return cost, list(csv.DictReader(file))
-
-
-def row(*cells: object) -> None:
-    say("| " + " | ".join(map(str, cells)) + " |")
-
-
-def header(*cells: str) -> None:
-    say(f"\n| {' | '.join(cells)} |\n|" + "---|" * len(cells))
-
-
-def race() -> None:
-    header("Side", "Accuracy", "Training, s", "Whole command, s", "Peak memory, GB")
-    sides = {f"keras-ssl {method}": train("Kather", method, timed=True) for method in LOSSES}
-    peer = [peer_python(FLAGS.peer_environment), HERE / "metric_learning_peer.py"]
-    settings = {"precision": apart(our_precision), "data": Path(FLAGS.data, "kather"), "out": Path(FLAGS.out, "peer")}
-    sides["pytorch-metric-learning triplet"] = measured("peer", peer, "peer", **settings)
-    for side, of in sides.items():
-        times = (f"{of[name]:,.0f}" for name in ("train_seconds", "wall_seconds"))
-        row(side, f"{of['accuracy']:.1%}", *times, f"{of['peak_gb']:.1f}")
 
 
 def accuracy() -> None:
@@ -141,14 +104,14 @@ def memory() -> None:
     few = Path(FLAGS.out, "few.csv")
     few.write_text("path\nlarge-images/tumor/0.jpg\nlarge-images/stroma/1.jpg\nlarge-images/stroma/slide.svs\n")
     (folder / "stroma" / "slide.svs").write_bytes(Path(FLAGS.data, "formats", "slide.svs").read_bytes())
-    settings = {"method": "triplet", "data": folder, "tile": 224, "out": Path(FLAGS.out, "large")}
-    trained = measured("large", [sys.executable, "-m", "trainers.run"], "large", **settings)
+    run = Path(FLAGS.out, "large")
+    trained = measured(run, module("trainers.run"), method="triplet", data=folder, tile=224, out=run)
     header("Command", "Peak memory, GB")
-    for name, cost in (("train", trained), ("predict", predict(trained["folder"], few)[0])):
+    for name, cost in (("train", trained), ("predict", predict(run, few)[0])):
         row(name, f"{cost['peak_gb']:.1f}")
 
 
-PARTS: dict[str, Callable[[], None]] = {part.__name__: part for part in (race, accuracy, study, edge, memory)}
+PARTS: dict[str, Callable[[], None]] = {part.__name__: part for part in (accuracy, study, edge, memory)}
 
 
 def main() -> None:

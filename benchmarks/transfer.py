@@ -6,15 +6,12 @@ Example:
 The data is kather/, ebhi/, bccd/ and cifar10/, laid out as docs/benchmarks.md says. Leave the machine idle.
 """
 
-import json
-import sys
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from absl import flags
 
-from benchmarks.processes import run_logged
+from benchmarks.processes import Result, measured, module
 from export.command import run_command, say
 from keras_ssl.errors import InputError, unknown
 
@@ -34,15 +31,9 @@ flags.DEFINE_list("parts", [*_PARTS, "few_labels"], "Some of kather, ebhi, bccd 
 flags.DEFINE_list("starts", "none,own,imagenet", "Some of none, own and imagenet.", flag_values=FLAGS)
 
 
-def finished(name: str, command: str, *settings: str, file: str = "result.json") -> dict[str, Any]:
-    """The command's result with its cost. It is run only if it has not been."""
-    folder, record = Path(FLAGS.out, name.removesuffix("-evaluation")), Path(FLAGS.out, f"{name}.json")
-    if not record.exists():
-        where = f"--{'run' if command == 'evaluate' else 'out'}={folder}"
-        words = [sys.executable, "-m", f"trainers.{command}", where, *settings]
-        cost = run_logged(words, record.with_suffix(".log"), Path(FLAGS.out, "cache"))
-        record.write_text(json.dumps(json.loads((folder / file).read_bytes()) | cost))
-    return json.loads(record.read_bytes())
+def finished(name: str, command: str, *settings: str) -> Result:
+    run = Path(FLAGS.out, name)
+    return measured(run, [*module(f"trainers.{command}"), *settings], Path(FLAGS.out, "cache"), out=run)
 
 
 def table_row(part: str) -> None:
@@ -61,7 +52,10 @@ def table_row(part: str) -> None:
 def few_labels() -> None:
     data = f"--data={FLAGS.data}/cifar10"
     say(f"cifar10: kNN {finished('cifar10', 'run', '--method=moco', data, '--minutes=5')['knn_top1']:.1%}")
-    evaluation = finished("cifar10-evaluation", "evaluate", file="evaluation.json")
+    run, cache = Path(FLAGS.out, "cifar10"), Path(FLAGS.out, "cache")
+    evaluation = measured(
+        Path(f"{run}-evaluation"), module("trainers.evaluate"), cache, run / "evaluation.json", run=run
+    )
     say("Evaluating took {wall_seconds:.0f} s and {peak_gb:.1f} GB: {scores}".format(**evaluation))
     for start, weights in (("none", "none"), ("own", f"{FLAGS.out}/cifar10")):
         settings = ["--task=classify", data, "--label_fraction=0.01", f"--weights={weights}", "--backbone=resnet_mini"]
