@@ -36,6 +36,8 @@ def run_command(
         _fail(error, 2)
     except (CommandError, OSError) as error:
         _fail(error, 1)
+    except MemoryError:
+        _fail("Out of memory. Use fewer or smaller images, or a machine with more.", 1)
     except KeyboardInterrupt:
         _fail("Interrupted.", 130)
     sys.exit(0)

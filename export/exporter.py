@@ -1,7 +1,7 @@
 """From a run's `.keras` files to the exports that were asked for."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -77,6 +77,7 @@ class Exporter:
         """Any SavedModel comes first. It is made while the converter works."""
         checker, written = Checker(self.model, self.classes, examples), []
         paths = {output: out / file for output, file in self.tflite.items()}
+        self._require_own(out, paths.values())
         with converting(checker, paths, self.quantize, calibration) if paths else contextlib.nullcontext() as finish:
             if "saved_model" in self.formats:
                 written.append(export_saved_model(checker, out / "saved_model", self.description, self.tiling.side))
@@ -84,3 +85,14 @@ class Exporter:
         if paths and self.classes:
             write_labels(self.classes, out)
         return written
+
+    def _require_own(self, out: Path, files: Collection[Path]) -> None:
+        """Outside the run folder, only a file that an export's record vouches for is replaced."""
+        if out.resolve() == self.run.resolve():
+            return
+        foreign = [path for path in files if path.exists() and "source" not in read_json(Path(f"{path}.json"))]
+        if files and self.classes and (labels := out / "labels.txt").exists():
+            known = [self.classes, *(read_json(record).get("classes") for record in out.glob("*.tflite.json"))]
+            foreign += [labels] * (labels.read_text("utf-8", "replace").splitlines() not in known)
+        if foreign:
+            raise InputError(f"{foreign[0]} exists and was not written by this command. Use another --out.")

@@ -17,7 +17,7 @@ from export.serving_files import write_model_config, write_version_files
 from export.signatures import dense_signatures, whole_image_signatures
 from keras_ssl.evaluation.embedding import batches_of
 from keras_ssl.files import atomically
-from keras_ssl.training.tuning import LEAST_BATCH
+from keras_ssl.layers.tuning import LEAST_BATCH
 from keras_ssl.typing import Tensor
 
 

@@ -10,7 +10,7 @@ from export.check import named_outputs
 from export.keras_file import is_multi_label
 from export.postprocessing import label_of, mask_of_size
 from export.preprocessing import decode_square, decode_stretched, decode_tiles, fit_square, stretch
-from keras_ssl.training.tuning import LEAST_BATCH
+from keras_ssl.layers.tuning import LEAST_BATCH
 from keras_ssl.typing import Tensor
 
 

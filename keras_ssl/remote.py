@@ -18,6 +18,7 @@ from keras_ssl.errors import InputError
 
 _URL = re.compile(r"(?!hf://)[a-z][a-z0-9]+://")
 _REQUESTS_AT_ONCE = 32
+MOST_LISTING_BYTES = 2_000_000_000
 Request = TypeVar("Request")
 Answer = TypeVar("Answer")
 
@@ -77,6 +78,16 @@ def read_bytes(place: str) -> bytes:
         return Path(place).read_bytes()
     with gfile(place) as files, files.GFile(place, "rb") as file:
         return file.read()
+
+
+def read_listing(place: str) -> bytes:
+    """A file that lists images. It is held in memory many times over, so a mistaken one is refused unread."""
+    if (size := size_and_time(place)[0] if is_remote(place) else os.path.getsize(place)) > MOST_LISTING_BYTES:
+        raise InputError(
+            f"{place} has {size / 1e9:.1f} GB, and a manifest or a COCO file may have {MOST_LISTING_BYTES / 1e9:g}. "
+            "Leave out the columns or fields that are not read, or list fewer images."
+        )
+    return read_bytes(place)
 
 
 def size_and_time(url: str) -> tuple[int, int]:

@@ -1,8 +1,10 @@
 import functools
 import json
+import multiprocessing
 import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import keras
@@ -12,6 +14,7 @@ from PIL import Image
 
 from keras_ssl.backbones.vit import vit
 from keras_ssl.data.decode import decode
+from tests import forked
 
 ROOT = Path(__file__).parent.parent
 # What other libraries compute; see write_peer_numbers.py.
@@ -116,13 +119,26 @@ def start(module, *arguments, cwd=ROOT, **variables):
 
 
 def run(module, *arguments, status=0, cwd=ROOT):
-    return finish(start(module, *arguments, cwd=cwd), status)
+    """Run a command to its end, offline. It is forked from a process that has spent the seconds to import Keras."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["tests.forked"])
+    with tempfile.TemporaryDirectory() as folder:
+        logs = Path(folder, "out"), Path(folder, "err")
+        process = context.Process(target=forked.command, args=(module, arguments, cwd, dict(os.environ), logs))
+        process.start()
+        process.join()
+        return _outcome(process.exitcode, status, *(log.read_text() for log in logs))
 
 
 def finish(process, status=0):
-    """Wait for a command's end. Returns its output, or for a failure its one line of error."""
+    """Wait for the end of a command that was started."""
     out, err = process.communicate()
-    assert process.returncode == status, out + err
+    return _outcome(process.returncode, status, out, err)
+
+
+def _outcome(found, status, out, err):
+    """The output, or for a failure its one line of error."""
+    assert found == status, out + err
     noise = [line for line in err.splitlines() if line.strip() and "%|" not in line]
     if status == 0:
         assert not noise

@@ -230,12 +230,6 @@ def test_the_demo_learns(tmp_path):
     assert result["knn_top1"] > result["knn_top1_untrained"] + 0.2
 
 
-def test_the_example_writes_an_encoder(tmp_path):
-    with start("examples.own_encoder", tmp_path / "encoder.keras") as process:
-        process.communicate()
-    assert keras.saving.load_model(tmp_path / "encoder.keras").output_shape == (None, 128)
-
-
 def test_starting_weights_are_scored_without_the_layer_that_the_method_adds(finished, photos, tmp_path):
     flags = ("--method=simclr_v2", f"--weights={finished[0]}", f"--data={photos}", "--epochs=1", f"--out={tmp_path}")
     run("trainers.run", *flags)

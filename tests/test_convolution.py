@@ -9,7 +9,7 @@ from keras_ssl import backbones
 from keras_ssl.evaluation.embedding import Embedder
 from keras_ssl.layers import winograd
 from keras_ssl.layers.convolution import convolve
-from keras_ssl.training.tuning import tuned
+from keras_ssl.layers.tuning import tuned
 
 RANDOM = np.random.default_rng(0)
 

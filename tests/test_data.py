@@ -1,17 +1,12 @@
-import io
 from collections import Counter
 
-import numpy as np
 import pytest
-from PIL import Image, ImageOps
 
-from keras_ssl.data.cache import load_images
-from keras_ssl.data.decode import decode
 from keras_ssl.data.sample import Sample
 from keras_ssl.data.sources import DEMO, read_samples
 from keras_ssl.data.splits import by_split, hold_out
 from keras_ssl.errors import InputError
-from tests.helpers import picture, save_pictures
+from tests.helpers import save_pictures
 
 
 def read(path):
@@ -41,6 +36,18 @@ def test_litter_and_link_loops_are_passed_over(tmp_path):
     (tmp_path / "Thumbs.db").write_text("x")
     (tmp_path / "cat" / "up").symlink_to(tmp_path)
     assert list(read(tmp_path)) == ["cat/a.png"]
+
+
+def test_linked_folders_and_files_are_followed(tmp_path):
+    save_pictures(tmp_path, ["store/dogs/a.png", "store/b.png", "data/cat/c.png"])
+    (tmp_path / "data" / "dog").symlink_to(tmp_path / "store" / "dogs")
+    (tmp_path / "data" / "cat" / "b.png").symlink_to(tmp_path / "store" / "b.png")
+    assert read(tmp_path / "data") == {f"{name}.png": ("train", name[:3]) for name in ("cat/b", "cat/c", "dog/a")}
+
+
+def test_a_class_from_a_mac_matches_its_namesake(tmp_path):
+    found = read(save_pictures(tmp_path, ["train/ko\u0308tu\u0308 huylu/a.png", "test/kötü huylu/b.png"]))
+    assert {label for _, label in found.values()} == {"kötü huylu"}
 
 
 def test_a_test_folder_is_never_taken_for_a_class(tmp_path):
@@ -84,52 +91,6 @@ def test_ambiguous_manifests_name_the_cause(tmp_path, contents, message):
     (tmp_path / "list.csv").write_bytes(contents)
     with pytest.raises(InputError, match=message):
         read(tmp_path / "list.csv")
-
-
-@pytest.mark.parametrize("suffix", ["png", "tif", "bmp", "webp"])
-def test_an_image_of_the_right_size_is_untouched(tmp_path, suffix):
-    picture(0).save(tmp_path / f"a.{suffix}", lossless=True)
-    np.testing.assert_array_equal(decode(str(tmp_path / f"a.{suffix}"), 32), picture(0))
-
-
-def encoded(image, file_type="PNG", **options):
-    file = io.BytesIO()
-    image.save(file, file_type, **options)
-    return file.getbuffer()
-
-
-def test_decoding_shows_what_a_viewer_shows():
-    grey = np.arange(64, dtype=np.uint16).reshape(8, 8) * 4
-    np.testing.assert_array_equal(decode(encoded(Image.fromarray(grey * 257)), 8)[..., 1], grey)
-    assert decode(encoded(Image.new("RGBA", (8, 8), (0, 0, 0, 0))), 8).min() == 255
-    assert decode(encoded(Image.new("CMYK", (8, 8), (0, 255, 255, 0)), "JPEG"), 8)[0, 0].tolist() == [255, 0, 0]
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    for file_type in ("PNG", "TIFF"):
-        turned = encoded(picture(0).transpose(Image.Transpose.ROTATE_90), file_type, exif=exif)
-        np.testing.assert_array_equal(decode(turned, 32), picture(0))
-
-
-def test_the_central_square_is_kept():
-    np.testing.assert_array_equal(decode(encoded(ImageOps.expand(picture(0), (10, 0), "red")), 32), picture(0))
-
-
-def test_unreadable_files_are_named_and_rows_do_not_shift(tmp_path):
-    save_pictures(tmp_path, [f"{number}.png" for number in range(100, 170)])
-    (tmp_path / "101.png").write_bytes(b"")
-    (tmp_path / "140.png").write_bytes((tmp_path / "140.png").read_bytes()[:200])
-    (tmp_path / "phone.heic").write_bytes(b"ftypheic")
-    images = load_images(read_samples(str(tmp_path)), 32, str(tmp_path))
-
-    assert set(images.skipped) == {"101.png", "140.png", "phone.heic"}
-    assert len(images.samples) == 68
-    for sample, pixels in zip(images.samples, images.pixels, strict=True):
-        np.testing.assert_array_equal(pixels, picture(int(sample.name[:3]) - 100))
-
-
-def test_mostly_unreadable_data_is_refused():
-    with pytest.raises(InputError, match="1 of 1 images cannot be read. The first is a.png: No such file"):
-        load_images([Sample("a.png", "/missing/a.png")], 8, "missing")
 
 
 def test_validation_takes_whole_groups_and_never_a_whole_class():

@@ -221,5 +221,5 @@ def test_bad_options_are_named(options, message):
 
 @pytest.mark.skipif(sys.platform != "linux" or platform.machine() != "x86_64", reason="oneDNN is for x86")
 def test_importing_the_library_first_turns_the_fast_cpu_kernels_on():
-    program = "import keras_ssl.training.tuning as tuning; assert tuning.IsMklEnabled()"
+    program = "import keras_ssl.layers.tuning as tuning; assert tuning.IsMklEnabled()"
     subprocess.run([sys.executable, "-c", program], env={"PYTHONPATH": str(ROOT)}, check=True, capture_output=True)

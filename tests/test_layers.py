@@ -6,8 +6,8 @@ import tensorflow as tf
 from keras_ssl import backbones, replicas
 from keras_ssl.layers.queue import Queue
 from keras_ssl.layers.teacher import Teacher
+from keras_ssl.layers.tuning import tuned
 from keras_ssl.losses import cosine_distance, info_nce, unit_length
-from keras_ssl.training.tuning import tuned
 from tests.helpers import small_encoder, strategy_of
 
 RANDOM = np.random.default_rng(0)

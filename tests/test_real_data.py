@@ -4,10 +4,11 @@ import json
 import shutil
 
 import numpy as np
+import png
 import pytest
 from PIL import Image
 
-from keras_ssl.data.decode import decode
+from keras_ssl.data.decode import decode, open_upright
 from keras_ssl.data.sources import read_samples
 from keras_ssl.data.tiles import Tiling, decode_tiled
 from tests.helpers import assert_interfaces_agree, run
@@ -36,6 +37,18 @@ def test_interfaces_agree_on_photos_tiles_and_every_kind_of_png(real_data, tissu
     Image.open(path).resize((4000, 3000)).save(data / "large.jpg")
     assert_interfaces_agree(tissue_run, data, tmp_path)
     assert not np.load(tmp_path / "embed.npz")["skipped"].size
+
+
+def test_every_kind_of_png_gives_the_pixels_of_another_decoder(real_data):
+    samples = read_samples(f"{real_data}/formats/pngsuite")
+    assert len(samples) > 150
+    for sample in samples:
+        (reader := png.Reader(sample.source)).preamble()
+        reader.sbit = None  # a hint, which viewers pass over
+        width, height, rows, facts = reader.asRGBA()
+        colours, alpha = np.split(np.reshape(list(rows), (height, width, 4)) / (2 ** facts["bitdepth"] - 1), [3], 2)
+        on_white = 255 * (colours * alpha + 1 - alpha)
+        np.testing.assert_allclose(open_upright(sample.source), on_white, atol=1.6, err_msg=sample.name)
 
 
 def test_all_eight_orientations_come_out_upright(real_data):

@@ -13,7 +13,9 @@ from keras_ssl.data.tiles import has_tissue
 from keras_ssl.files import atomically
 
 
-def draw_class_map(slide: Slide, answers: np.ndarray, classes: Sequence[str], path: Path) -> None:
+def draw_class_map(
+    slide: Slide, answers: np.ndarray, classes: Sequence[str], path: Path, metadata: dict[str, str]
+) -> None:
     """`answers` holds the class number of each tile that has tissue, row by row."""
     found, counts = np.unique(answers, return_counts=True)
     numbers = np.arange(len(classes))
@@ -34,4 +36,4 @@ def draw_class_map(slide: Slide, answers: np.ndarray, classes: Sequence[str], pa
     for text in figure.legend(patches, names, loc="outside right center", title="Share of the tissue").get_texts():
         text.set_parse_math(False)
     with atomically(path) as draft:
-        figure.savefig(draft, dpi=150)
+        figure.savefig(draft, dpi=150, metadata=metadata)

@@ -42,7 +42,8 @@ def write_classes(
 
             slide = Slide(str(sample.source), tiling.side or encoder.input_shape[1], tiling.mpp)
             path = out.with_suffix(".maps") / f"{quote(sample.name, ' ', errors='surrogateescape')}.png"
-            draw_class_map(slide, np.argmax(head(embeddings), axis=1), classes, path)
+            _require_own_picture(path)
+            draw_class_map(slide, np.argmax(head(embeddings), axis=1), classes, path, dict([_MARK]))
             say(f"Wrote the class map of {len(embeddings):,} tiles at {tiling.mpp:g} microns per pixel to {path}.")
 
     embedded, skipped = embed_files(encoder, samples, tiling, "Classifying", precision, map_slide)
@@ -103,9 +104,13 @@ def _mask_paths(samples: Sequence[Sample], out: Path) -> dict[str, Path]:
         path = path.with_name(f"{os.path.splitext(path.name)[0]}.png")
         if (first := owners.setdefault(path, sample.name)) != sample.name:
             raise InputError(f"The masks of {first} and {sample.name} would both be {path}. Rename one.")
-        if path.exists() and not (path.is_file() and "\0".join(_MARK).encode() in path.read_bytes()[:100]):
-            raise InputError(f"{path} exists and was not written by this command. Use another --out.")
+        _require_own_picture(path)
     return {name: path for path, name in owners.items()}
+
+
+def _require_own_picture(path: Path) -> None:
+    if path.exists() and not (path.is_file() and "\0".join(_MARK).encode() in path.read_bytes()[:100]):
+        raise InputError(f"{path} exists and was not written by this command. Use another --out.")
 
 
 def _stretched(

@@ -12,10 +12,10 @@ from keras_ssl.errors import InputError
 def read_coco(path: str) -> list[Sample]:
     """Classes go by their names, since two files may number them differently."""
     try:
-        return _samples(json.loads(remote.read_bytes(path)), path)
+        return _samples(json.loads(remote.read_listing(path)), path)
     except InputError:
         raise
-    except (KeyError, ValueError, TypeError, AttributeError) as error:
+    except (KeyError, ValueError, TypeError, AttributeError, RecursionError) as error:
         problem = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
         raise InputError(f"{path} is not a COCO file of images and boxes: {problem}.") from None
 

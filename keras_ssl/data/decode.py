@@ -17,8 +17,12 @@ from keras_ssl.errors import InputError
 from keras_ssl.parallel import Result, Task, core_count, in_processes, on_threads
 
 _FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "GIF")
+_ZERO_IS_WHITE = 0  # in a TIFF
 _PER_TASK = 64
 _LEAST_FOR_PROCESSES = 2000  # which take half a second to start
+# Above a phone's 200 megapixels. Pillow refuses twice its setting, from the header alone.
+MOST_PIXELS = 250_000_000
+Image.MAX_IMAGE_PIXELS = MOST_PIXELS // 2
 # These are no fault of the file, which must not be skipped for them.
 NOT_THE_FILES_FAULT = (MemoryError, ConnectionError, InputError)
 
@@ -63,6 +67,8 @@ def reason_for(error: Exception) -> str:
     """Why a file could not be read, in words."""
     if isinstance(error, UnidentifiedImageError):
         return "not a JPEG, PNG, TIFF, BMP, WebP or GIF that can be read"
+    if isinstance(error, Image.DecompressionBombError):
+        return f"it has more than {MOST_PIXELS:,} pixels; shrink it, or save it as a pyramidal TIFF"
     return getattr(error, "strerror", None) or str(error)
 
 
@@ -133,9 +139,10 @@ def to_rgb(image: Image.Image) -> Image.Image:
     if image.mode in ("I", "F"):
         raise ValueError("signed or 32-bit pixels have no agreed range; save it with 8 or 16 unsigned bits")
     if image.mode.startswith("I;16"):  # `convert` would clip these at 255
-        values = np.asarray(image)
-        is_clear = values == image.info.get("transparency", -1)
-        image = Image.fromarray(np.where(is_clear, 255, values >> 8).astype(np.uint8))
+        values, tags = np.asarray(image), getattr(image, "tag_v2", {})
+        shades = values >> (tags.get(ExifTags.Base.BitsPerSample, (16,))[0] - 8)
+        shades = 255 - shades if tags.get(ExifTags.Base.PhotometricInterpretation) == _ZERO_IS_WHITE else shades
+        image = Image.fromarray(np.where(values == image.info.get("transparency", -1), 255, shades).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")

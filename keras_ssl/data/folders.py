@@ -3,6 +3,7 @@
 import functools
 import os
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
@@ -49,7 +50,8 @@ def read_folder(root: str) -> list[Sample]:
                 classes = folders[wrappers:depth] + folders[max(depth + 1, wrappers) :]
                 break
         is_unlabelled = not classes or any(folder.lower() in _NO_LABEL for folder in folders)
-        return {"split": split, "label": "" if is_unlabelled else classes[0]}
+        # macOS writes an accent as a character of its own, and a class must match its namesake from elsewhere.
+        return {"split": split, "label": "" if is_unlabelled else unicodedata.normalize("NFC", classes[0])}
 
     return [sample._replace(**place(folders)) for sample, folders in zip(samples, paths, strict=True)]
 

@@ -52,7 +52,7 @@ def source_of(name: str, manifest: str) -> str:
 def manifest_rows(manifest: str) -> Iterator[tuple[int, dict[str, str]]]:
     """Each row that holds anything, with its line's number."""
     try:
-        lines = io.StringIO(remote.read_bytes(manifest).decode("utf-8-sig"), newline=None).readlines()
+        lines = io.StringIO(remote.read_listing(manifest).decode("utf-8-sig"), newline=None).readlines()
     except UnicodeDecodeError:
         raise InputError(f"{manifest} is not UTF-8 text. Save it as CSV UTF-8.") from None
     header_line, delimiter, header = _find_header(manifest, lines)

@@ -37,7 +37,7 @@ class Slide:
 
     def __init__(self, path: str, side: int, mpp: float) -> None:
         if not _has_openslide():
-            raise InputError(f'{path} is a whole slide. To read it, install OpenSlide: pip install ".[slides]"')
+            raise InputError(f'{path} is a whole slide. To read it, install OpenSlide: pip install "keras-ssl[slides]"')
         import openslide
 
         self._file = openslide.OpenSlide(remote.local_path(path, "A whole slide"))

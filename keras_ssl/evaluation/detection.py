@@ -1,18 +1,23 @@
 """A detector's scores, from pycocotools."""
 
 import contextlib
+import importlib.util
 import io
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
 
 from keras_ssl.data.sample import Box
+from keras_ssl.errors import InputError
 
 # pycocotools passes over a box whose area is beyond its largest range, which is what VOC does with a difficult one.
 _BEYOND_EVERY_RANGE = 1e11
+
+
+def require_scorer() -> None:
+    if not importlib.util.find_spec("pycocotools"):
+        raise InputError('A detector is scored by pycocotools. Install it: pip install "keras-ssl[detection]"')
 
 
 def detection_scores(classes: Sequence[str], truth: Sequence[Sequence[Box]], found: Sequence[Any]) -> dict[str, Any]:
@@ -20,6 +25,9 @@ def detection_scores(classes: Sequence[str], truth: Sequence[Sequence[Box]], fou
 
     `found` has three arrays for each image: its detections' corners, scores and labels.
     """
+    require_scorer()
+    from pycocotools.coco import COCO
+    from pycocotools.cocoeval import COCOeval
 
     def as_coco(boxes: list[tuple[int, Box, float]]) -> COCO:
         coco = COCO()

@@ -13,8 +13,8 @@ import tensorflow as tf
 from keras_ssl.data.stored import Pixels
 from keras_ssl.hardware import device_kind
 from keras_ssl.layers.folding import Folding
+from keras_ssl.layers.tuning import LEAST_BATCH, tuned
 from keras_ssl.parallel import on_threads
-from keras_ssl.training.tuning import LEAST_BATCH, tuned
 from keras_ssl.typing import Tensor
 
 # Batches of about this size keep a CPU's caches warm and the memory small, whatever the image size.

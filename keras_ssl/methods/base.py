@@ -10,10 +10,10 @@ from keras_ssl import replicas
 from keras_ssl.backbones.readout import calibrate
 from keras_ssl.backbones.vit import patch_size_of
 from keras_ssl.errors import Advice, InputError
+from keras_ssl.layers.tuning import LEAST_BATCH
 from keras_ssl.optim import schedules
 from keras_ssl.training.learner import Batch
 from keras_ssl.training.objective import Logs, Objective, Views, through
-from keras_ssl.training.tuning import LEAST_BATCH
 from keras_ssl.typing import Shape, Tensor
 from keras_ssl.views.augment import DRAWS_PER_VIEW, as_normal, augment
 

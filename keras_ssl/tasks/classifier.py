@@ -7,12 +7,12 @@ from keras import ops
 
 from keras_ssl.backbones.readout import with_readout
 from keras_ssl.errors import InputError
+from keras_ssl.layers.tuning import LEAST_BATCH
 from keras_ssl.losses.assignment import soft_cross_entropy
 from keras_ssl.tasks.base import HEAD, Targets, Task, TaskRecipe
 from keras_ssl.training.learner import Batch
 from keras_ssl.training.objective import Logs, through
 from keras_ssl.training.statistics import settle_norms
-from keras_ssl.training.tuning import LEAST_BATCH
 from keras_ssl.typing import Shape, Tensor
 
 

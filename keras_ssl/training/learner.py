@@ -15,12 +15,12 @@ from keras_ssl import replicas
 from keras_ssl.data.stored import Pixels
 from keras_ssl.errors import InputError
 from keras_ssl.hardware import device_kind, resolve_precision
+from keras_ssl.layers.tuning import tuned, warn_if_onednn_came_too_late
 from keras_ssl.optim import schedules
 from keras_ssl.training.batches import Feed, read_images, shuffled
 from keras_ssl.training.clock import Clock, Position
 from keras_ssl.training.loss_scale import LEAST_SCALE, LossScale
 from keras_ssl.training.recipe import Recipe
-from keras_ssl.training.tuning import tuned, warn_if_onednn_came_too_late
 from keras_ssl.typing import Tensor
 from keras_ssl.workers import Workers
 

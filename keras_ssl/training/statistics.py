@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from keras_ssl.data.stored import Pixels
 from keras_ssl.layers.normalization import by_own_statistics, normalize_batch
-from keras_ssl.training.tuning import tuned
+from keras_ssl.layers.tuning import tuned
 from keras_ssl.typing import Tensor
 
 _IMAGES_MEASURED, _LARGEST_BATCH = 512, 64

@@ -12,7 +12,7 @@ from keras_ssl.data.cache import Images
 from keras_ssl.data.decode import on_all_cores, upright_size
 from keras_ssl.data.proposals import read_proposals
 from keras_ssl.data.sample import Annotation, Box
-from keras_ssl.evaluation.detection import detection_scores
+from keras_ssl.evaluation.detection import detection_scores, require_scorer
 from keras_ssl.evaluation.embedding import Embedder, batches_of
 from keras_ssl.tasks.base import Targets
 from keras_ssl.tasks.detection_layers import MOST_DETECTIONS
@@ -64,6 +64,7 @@ class Boxes(Job):
 
     @staticmethod
     def usable(samples: Parts) -> Parts:
+        require_scorer()
         advice = "No training image has an annotation. Give --data a Pascal VOC folder or a COCO .json file."
         return having(samples, "an annotation", lambda sample: sample.annotation, advice)
 

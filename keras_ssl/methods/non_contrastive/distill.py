@@ -12,11 +12,11 @@ from keras_ssl.backbones import weights
 from keras_ssl.backbones.vit import patch_size_of
 from keras_ssl.data.stored import Pixels
 from keras_ssl.layers.heads import mlp
+from keras_ssl.layers.tuning import tuned
 from keras_ssl.losses import cosine_distance
 from keras_ssl.methods.rounds import RoundMethod, RoundRecipe
 from keras_ssl.training.learner import Batch
 from keras_ssl.training.objective import Logs, Views, through
-from keras_ssl.training.tuning import tuned
 from keras_ssl.typing import Shape, Tensor
 from keras_ssl.views.geometry import resize
 
