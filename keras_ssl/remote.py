@@ -9,18 +9,15 @@ import posixpath
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from keras_ssl.errors import InputError
 
 _URL = re.compile(r"(?!hf://)[a-z][a-z0-9]+://")
-_REQUESTS_AT_ONCE = 32
+REQUESTS_AT_ONCE = 32
 MOST_LISTING_BYTES = 2_000_000_000
-Request = TypeVar("Request")
-Answer = TypeVar("Answer")
 
 
 def is_remote(place: object) -> bool:
@@ -48,13 +45,6 @@ def gfile(url: str) -> Iterator[Any]:
         raise InputError(f"TensorFlow cannot open {url}. Use a local path, or a gs:// URL.") from None
     except tf.errors.OpError as error:
         raise ConnectionError(f"{url}: {' '.join(error.message.split())[:300]}") from None
-
-
-def map_requests(request: Callable[[Request], Answer], items: Sequence[Request]) -> Iterator[Answer]:
-    """As `map`, for a function that mostly waits for the network."""
-    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
-        for start in range(0, len(items), 100 * _REQUESTS_AT_ONCE):
-            yield from pool.map(request, items[start : start + 100 * _REQUESTS_AT_ONCE])
 
 
 def exists(place: str) -> bool:

@@ -16,11 +16,11 @@ from absl import flags
 from export.command import import_tensorflow, run_command, say
 from keras_ssl import remote
 from keras_ssl.backbones import BACKBONES
-from keras_ssl.data.sources import is_path
 from keras_ssl.errors import InputError
 from keras_ssl.files import atomically
 from trainers.inputs import NO_GROUPS, not_scored
 from trainers.score_table import EVALUATION_FILE, aligned, measure_rows
+from trainers.training_command import with_absolute_places
 
 FLAGS = flags.FlagValues()
 _text = partial(flags.DEFINE_string, flag_values=FLAGS)
@@ -45,9 +45,7 @@ def main() -> None:
         raise InputError(f"--out must end in .json, and is {out}.")
     if out.exists() and not (out.is_file() and out.read_bytes().startswith(b'{\n  "evaluated": ')):
         raise InputError(f"{out} exists and was not written by this command. Use another --out.")
-    given |= {name: remote.absolute(given[name]) for name in ("data", "test_data") if is_path(given.get(name, "tfds:"))}
-    if given.get("weights", "none") not in ("none", "imagenet") and not given["weights"].startswith("hf://"):
-        given["weights"] = remote.absolute(given["weights"])
+    given = with_absolute_places(given)
 
     import_tensorflow()
     from trainers.assessment import assess_run, assess_weights

@@ -87,13 +87,7 @@ def requested_settings(values: flags.FlagValues) -> dict[str, Any]:
         raise InputError("--folds must be 2 or more, or 0 for none.")
     if not 0 < given.get("minutes", 1) < math.inf:
         raise InputError("--minutes must be above 0.")
-    for name in ("data", "test_data", "proposals"):
-        if name in given and is_path(given[name]):
-            given[name] = remote.absolute(given[name])
-    if given.get("weights", "none") not in ("none", "imagenet") and not given["weights"].startswith("hf://"):
-        given["weights"] = remote.absolute(given["weights"])
-    if "teacher" in given:
-        given["teacher"] = remote.absolute(given["teacher"])
+    given = with_absolute_places(given)
     if not 0 < given.get("label_fraction", 1) <= 1:
         raise InputError("--label_fraction must be above 0 and at most 1: 0.01 is 1% of the labels.")
     if "task" in given:
@@ -105,6 +99,13 @@ def requested_settings(values: flags.FlagValues) -> dict[str, Any]:
             raise InputError(f"--set takes name=value, not '{assignment}'.")
         options[name.strip()] = value
     return given | {"options": options}
+
+
+def with_absolute_places(given: dict[str, Any]) -> dict[str, Any]:
+    """So that what is stored means the same from any folder."""
+    places = [name for name in ("data", "test_data", "proposals", "teacher") if name in given and is_path(given[name])]
+    is_file = given.get("weights", "none") not in ("none", "imagenet") and not given["weights"].startswith("hf://")
+    return given | {name: remote.absolute(given[name]) for name in places + ["weights"] * is_file}
 
 
 def default_out(requested: dict[str, Any]) -> Path:

@@ -22,6 +22,7 @@ from keras_ssl.data.slides import is_slide
 from keras_ssl.data.stored import Pixels, StoredArray
 from keras_ssl.data.tiles import Tiling, decode_tiled
 from keras_ssl.files import atomically
+from keras_ssl.parallel import on_threads
 
 # Raise this when `decode` gives other pixels, or a shard's layout changes, so that old caches are not used.
 _VERSION = 3
@@ -176,4 +177,5 @@ def _states(sources: list[str | memoryview]) -> Iterable[bytes | memoryview]:
             return b""
         return repr((status.st_size, status.st_mtime_ns, status.st_ctime_ns)).encode()
 
-    return (remote.map_requests if any(map(remote.is_remote, sources)) else map)(state_of, sources)
+    is_remote = any(map(remote.is_remote, sources))
+    return on_threads(state_of, sources, remote.REQUESTS_AT_ONCE) if is_remote else map(state_of, sources)

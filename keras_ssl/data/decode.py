@@ -90,7 +90,7 @@ def decode_all(samples: Sequence[Sample], size: int, stretch: bool = False) -> I
 
 
 def on_all_cores(read: Callable[[Task], Result], tasks: Iterable[Task], is_remote: bool) -> Iterator[Result]:
-    return on_threads(read, tasks, 32 if is_remote else core_count())
+    return on_threads(read, tasks, remote.REQUESTS_AT_ONCE if is_remote else core_count())
 
 
 def require_mostly_readable(skipped: dict[str, str], total: int) -> None:
