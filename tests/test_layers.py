@@ -8,7 +8,7 @@ from keras_ssl.layers.queue import Queue
 from keras_ssl.layers.teacher import Teacher
 from keras_ssl.layers.tuning import tuned
 from keras_ssl.losses import cosine_distance, info_nce, unit_length
-from tests.helpers import small_encoder, strategy_of
+from tests.helpers import pictures, small_encoder, strategy_of
 
 RANDOM = np.random.default_rng(0)
 
@@ -98,3 +98,16 @@ def test_the_last_block_alone_is_widened():
     plain, wide = (backbones.create("resnet18", 32, width=4, last_block=factor) for factor in (1, 2))
     assert [model.output_shape[1] for model in (plain, wide)] == [32, 64]
     assert wide.get_layer("stage4_block1").output.shape[-1] == 32
+
+
+def test_resnet_minis_head_start_keeps_a_patchs_commonest_patterns_through_the_first_block():
+    encoder, images = backbones.create("resnet_mini", 32), pictures(8, 32).astype("float32")
+    positive, negative = encoder.get_layer("stem").kernel.numpy().reshape(27, 16, 2).transpose(2, 0, 1) / 3
+    np.testing.assert_allclose(positive.T @ positive, np.eye(16), atol=1e-6)
+    np.testing.assert_array_equal(negative, -positive)
+    patches = tf.image.extract_patches(images, [1, 3, 3, 1], [1] * 4, [1] * 4, "VALID").numpy().reshape(-1, 27)
+    assert (patches @ positive).var(axis=0).sum() > 0.99 * patches.var(axis=0).sum()
+
+    ends = [encoder.get_layer(name).output for name in ("stem_relu", "stage1_block1_2")]
+    given, branch = (maps.numpy().ravel() for maps in keras.Model(encoder.input, ends)(images))
+    assert np.corrcoef(given, branch)[0, 1] > 0.9

@@ -5,13 +5,14 @@ from collections.abc import Callable, Sequence
 import keras
 from keras import layers
 
+from keras_ssl.backbones.head_start import with_head_start
 from keras_ssl.layers.normalization import batch_norm
 from keras_ssl.typing import Tensor
 
 
 def resnet_mini(image_size: int, width: int = 32, channels: int = 3, last_block: float = 1.0) -> keras.Model:
     """Four basic blocks: 1.2 million weights and 256 features. Learns in minutes on a CPU."""
-    return _resnet("resnet_mini", _basic, (1, 1, 1, 1), image_size, width, channels, last_block)
+    return with_head_start(_resnet("resnet_mini", _basic, (1, 1, 1, 1), image_size, width, channels, last_block))
 
 
 def resnet18(image_size: int, width: int = 64, channels: int = 3, last_block: float = 1.0) -> keras.Model:
