@@ -30,7 +30,7 @@ def export(folder, formats=FORMATS, quantize="none"):
 def settled_encoder():
     """Random weights, with these images' statistics in its norms."""
     keras.utils.set_random_seed(0)
-    encoder = backbones.create("resnet_mini", 32, width=16)
+    encoder = keras.models.clone_model(backbones.create("resnet_mini", 32, width=16))  # without its head start
     for layer in encoder.layers:
         layer.momentum = 0.0
     encoder(IMAGES.astype("float32"), training=True)

@@ -18,7 +18,8 @@ def test_quarters_are_the_means_of_the_stage_before_the_last(side):
     expected = [
         doubled[:, top : top + half, left : left + half].mean((1, 2)) for top in (0, half) for left in (0, half)
     ]
-    np.testing.assert_allclose(with_readout(backbone, "quarters")(images), np.concatenate(expected, 1), atol=1e-5)
+    through_the_norm = np.concatenate(expected, 1) / np.sqrt(1 + 1e-5)
+    np.testing.assert_allclose(with_readout(backbone, "quarters")(images), through_the_norm, atol=1e-5)
 
 
 def test_a_transformer_has_no_quarters_and_mae_reads_its_tokens_whatever_came_before():
