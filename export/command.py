@@ -43,6 +43,11 @@ def run_command(
     sys.exit(0)
 
 
+def define_inference_precision(values: flags.FlagValues) -> None:
+    advice = "float32 (default), as the exports compute; bfloat16; or auto, the fastest here."
+    flags.DEFINE_enum("precision", "float32", ("float32", "auto", "bfloat16"), advice, values)
+
+
 def say(message: str) -> None:
     """Print a line without tearing a progress bar."""
     tqdm.write(message.encode(errors="backslashreplace").decode())

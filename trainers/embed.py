@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from absl import flags
 
-from export.command import import_tensorflow, run_command, say
+from export.command import define_inference_precision, import_tensorflow, run_command, say
 from keras_ssl import remote
 from keras_ssl.data.sources import read_samples
 from keras_ssl.errors import InputError
@@ -30,13 +30,7 @@ _text("run", None, "The run folder. Required.")
 _text("data", None, "A folder, an image, a CSV or tfds:NAME. Default: the run's.")
 _text("out", "embeddings.npz", "The .npz file to write. Default: embeddings.npz.")
 _whole("neighbours", 0, "Also list this many of each image's most similar training images, in a CSV beside --out.", 0)
-flags.DEFINE_enum(
-    "precision",
-    "float32",
-    ("float32", "auto", "bfloat16"),
-    "float32 (default), as the exports compute; bfloat16; or auto, the fastest here.",
-    FLAGS,
-)
+define_inference_precision(FLAGS)
 
 
 def main() -> None:

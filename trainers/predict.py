@@ -12,7 +12,7 @@ from functools import partial
 
 from absl import flags
 
-from export.command import import_tensorflow, run_command
+from export.command import define_inference_precision, import_tensorflow, run_command
 from keras_ssl import remote
 from keras_ssl.data.sources import read_samples
 from keras_ssl.errors import InputError
@@ -25,13 +25,7 @@ _text("out", None, "The .csv file to write, or a segmenter's folder. Default: pr
 _number("mpp", None, "Microns per pixel at which slides are cut. Default: the run's.", 0.01, 100)
 _number("confidence", 0.05, "The least confidence of a box that is written. Default: 0.05.", 0.01, 1)
 _text("proposals", None, "The CSV file of regions, for a detector that was trained with one.")
-flags.DEFINE_enum(
-    "precision",
-    "float32",
-    ("float32", "auto", "bfloat16"),
-    "float32 (default), as the exports compute; bfloat16; or auto, the fastest here.",
-    FLAGS,
-)
+define_inference_precision(FLAGS)
 
 
 def main() -> None:
