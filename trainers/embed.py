@@ -46,15 +46,16 @@ def main() -> None:
         require_replaceable(table, _NEIGHBOUR_HEADER)
     import_tensorflow()
     from export.keras_file import load_encoder, load_tiling
+    from keras_ssl.hardware import resolve_precision
     from trainers.inference import embed_files
 
-    encoder = load_encoder(run := remote.local_run(FLAGS.run))
+    encoder, precision = load_encoder(run := remote.local_run(FLAGS.run)), resolve_precision(FLAGS.precision)
     training_data = RunFolder(run).read_json("config.json").get("data")
     if not (data := FLAGS.data or training_data):
         raise InputError("Give --data, the images to embed.")
-    bank = _training_images(run, encoder, training_data) if FLAGS.neighbours else None
+    bank = _training_images(run, encoder, training_data, precision) if FLAGS.neighbours else None
     embedded, skipped = embed_files(
-        encoder, read_samples(data, folders_are_labels=False), load_tiling(run), "Embedding", FLAGS.precision
+        encoder, read_samples(data, folders_are_labels=False), load_tiling(run), "Embedding", precision
     )
     report_skipped(skipped, f"the array `skipped` in {out}")
 
@@ -68,7 +69,7 @@ def main() -> None:
     say("Wrote {:,} embeddings of {} numbers to {}.".format(*embedded.embeddings.shape, out))
 
 
-def _training_images(run: Path, encoder: Any, training_data: str | None) -> Embedded:
+def _training_images(run: Path, encoder: Any, training_data: str | None, precision: str) -> Embedded:
     """A classifier's run keeps their embeddings. Other runs may have too many for that, so theirs are made now."""
     from export.keras_file import load_tiling
     from trainers.inference import embed_files
@@ -78,7 +79,7 @@ def _training_images(run: Path, encoder: Any, training_data: str | None) -> Embe
     if not training_data:
         raise InputError(f"{run} has no config.json to say where its training images are. Leave out --neighbours.")
     samples = [sample for sample in read_samples(training_data) if sample.split == "train"]
-    return embed_files(encoder, samples, load_tiling(run), "Embedding the training images", FLAGS.precision)[0]
+    return embed_files(encoder, samples, load_tiling(run), "Embedding the training images", precision)[0]
 
 
 def _write_neighbours(table: Path, paths: np.ndarray, found: dict[str, np.ndarray]) -> None:

@@ -12,7 +12,6 @@ from keras_ssl.data.decode import require_mostly_readable
 from keras_ssl.data.sample import Sample
 from keras_ssl.data.tiles import Tiling, decode_tiled
 from keras_ssl.evaluation.embedding import Embedder
-from keras_ssl.hardware import resolve_precision
 from trainers.neighbours import Embedded
 
 
@@ -25,7 +24,7 @@ def embed_files(
     on_tiles: Callable[[Sample, np.ndarray], object] = lambda sample, embeddings: None,
 ) -> tuple[Embedded, dict[str, str]]:
     """Each readable image's embedding, which is the mean of its tiles', and the others' names with the reason."""
-    embedder, skipped = Embedder(encoder, resolve_precision(precision), frozen=True), dict[str, str]()
+    embedder, skipped = Embedder(encoder, precision, frozen=True), dict[str, str]()
 
     def rows() -> Iterator[tuple[Sample, str, np.ndarray]]:
         with progress_bar(title, len(samples)) as bar:
