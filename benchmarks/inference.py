@@ -22,7 +22,7 @@ def inference(at: Sitting) -> None:
     header("Command", "Images", "keras-ssl", "Tuned timm", "Ratio", "As documented", "Ratio", "Peak GB")
     for job, kind, folder in (
         ("embed", "tiles of 150 px", at.data / "kather" / "train"),
-        ("predict", "tiles of 150 px", at.data / "kather" / "train"),
+        ("predict", "tiles of 150 px", at.data / "kather" / "test"),
         ("embed", "photos of 4000×3000", photos),
     ):
         name, count = f"{job}-{folder.name}", len(list(folder.rglob("*.jpg")))

@@ -43,9 +43,10 @@ def race(at: Sitting) -> None:
         return at.training(f"{data}-{method}-{seconds:.0f}s", *flags, method=method, minutes=f"{minutes:.3f}")
 
     entries = [(data, size, method) for (data, size), methods in _METHODS.items() for method in methods]
-    rivals, tries = {entry: lightly(*entry) for entry in entries}, dict[tuple[str, int, str], list[Result]]()
+    rivals, tries = {}, dict[tuple[str, int, str], list[Result]]()
     header("Data", "Method", "Tuned lightly", "In, s", "keras-ssl", "In, s", "Ratio", "Peak GB, ours / lightly's")
-    for entry, rival in rivals.items():
+    for entry in entries:
+        rivals[entry] = rival = lightly(*entry)
         for share in _SHARES:
             tries.setdefault(entry, []).append(own := ours(*entry, share * seconds_to_encoder(rival)))
             if is_level := own["knn_top1"] >= rival["knn_top1"]:
