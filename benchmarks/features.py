@@ -75,7 +75,7 @@ def fitted(count: int, as_data_set: bool) -> Result:
     model = methods.get("byol")(backbones.create("resnet_mini", _SIDE), last_scale=0.5)
     model.compile()
 
-    def note_end(*_: object) -> None:
+    def note_end(batch: int, logs: object) -> None:
         ends.append(time.monotonic())
         model.stop_training = len(ends) > _STEPS
 

@@ -48,7 +48,7 @@ def pace(method: str, backbone: str | None, size: int, options: dict[str, Any], 
     random, ends = np.random.default_rng(0), []
     data = (random.integers(0, 256, (2048, size, size, 3), np.uint8), np.arange(2048) % 8 if kind.uses_labels else None)
 
-    def note_end(*_: object) -> None:
+    def note_end(batch: int, logs: object) -> None:
         ends.append(time.monotonic())
         model.stop_training = len(ends) > _FREE_STEPS and ends[-1] - ends[_FREE_STEPS - 1] > seconds
 
