@@ -20,19 +20,21 @@ _EQUAL_WORK = (
 )
 _LIKE_THE_PEER = {"optimizer": "adam", "learning_rate": 0.003, "first_scale": 1, "last_scale": 1, "readout": "plain"}
 _PEERS_HEADS = {"simclr": {"hidden_width": 512}, "byol": {"output_width": 256}}
-_SECONDS, _FREE_STEPS = 20, 2
+_SETUPS = ("tuned", "documented")
+# A shared host's speed drifts, so the sides take turns, and each keeps its best round.
+_ROUNDS, _SECONDS, _FREE_STEPS = 3, 12, 2
 
 
-def peak(precision: str) -> Result:
-    """The best rate of large matrix products."""
+def _peak(precision: str) -> float:
+    """The best rate of large matrix products just now, in operations a second."""
     import tensorflow as tf
 
     matrix, best = tf.cast(tf.random.normal((side := 3072, side)), precision), math.inf
-    for _ in range(10):
+    for _ in range(4):
         started = time.monotonic()
         tf.matmul(matrix, matrix).numpy()
         best = min(best, time.monotonic() - started)
-    return {"operations_per_second": 2 * side**3 / best}
+    return 2 * side**3 / best
 
 
 def pace(method: str, backbone: str | None, size: int, options: dict[str, Any], seconds: float) -> Result:
@@ -54,11 +56,11 @@ def pace(method: str, backbone: str | None, size: int, options: dict[str, Any], 
 
     model.fit(*data, epochs=1000, verbose=0, callbacks=[keras.callbacks.LambdaCallback(on_train_batch_end=note_end)])
     step_seconds = (ends[-1] - ends[_FREE_STEPS - 1]) / (len(ends) - _FREE_STEPS)
-    batch = model.feed(*data, None).batch_at(0, slice(None))
+    peak, batch = _peak(model.precision), model.feed(*data, None).batch_at(0, slice(None))
     return {
         "step_ms": 1000 * step_seconds,
         "images_per_second": model.recipe.batch_size / step_seconds,
-        "operations_per_second": _operations_in_a_step(model, batch, model.view_size(size, 1.0)) / step_seconds,
+        "share_of_peak": _operations_in_a_step(model, batch, model.view_size(size, 1.0)) / step_seconds / peak,
         "encoder_weights": sum(math.prod(weight.shape) for weight in network.trainable_weights),
     }
 
@@ -87,30 +89,31 @@ def _operations_in_a_step(model: Any, batch: dict[str, np.ndarray], view_size: i
     return 2 * sum(map(count, step.get_concrete_function().graph.get_operations()))
 
 
-def _share_of_peak(at: Sitting, own: Result) -> str:
-    return f"{own['operations_per_second'] / at.called('peak', peak, at.precision)['operations_per_second']:.0%}"
-
-
 def equal_work(at: Sitting) -> None:
     columns = ("keras-ssl", "Tuned lightly", "Ratio", "As documented", "Ratio", "Our share of peak", "Peak GB")
     header("Method", "Network, size, batch", *columns)
     for method, backbone, data, size, batch_size in _EQUAL_WORK:
         name, options = f"{method}-{backbone}", _LIKE_THE_PEER | _PEERS_HEADS[method] | {"batch_size": batch_size}
-        own, rivals = at.called(name, pace, method, backbone, size, options, _SECONDS), []
         settings = {"method": method, "backbone": backbone, "image_size": size, "batch_size": batch_size}
-        for setup in ("tuned", "documented"):
-            more = {"setup": setup, "data": at.data / data, "minutes": _SECONDS / 60}
-            rivals.append(rival := at.peer(f"{name}-{setup}", "lightly", "--pace_only", **settings, **more))
-            if rival["encoder_weights"] != own["encoder_weights"]:
-                raise CommandError(f"lightly's {backbone} has another number of weights than ours.")
+        settings |= {"data": at.data / data, "minutes": _SECONDS / 60}
+        rounds = [
+            [
+                at.called(f"{name}-{turn}", pace, method, backbone, size, options, _SECONDS),
+                *(at.peer(f"{name}-{s}-{turn}", "lightly", "--pace_only", setup=s, **settings) for s in _SETUPS),
+            ]
+            for turn in range(_ROUNDS)
+        ]
+        own, *rivals = (max(side, key=lambda one: one["images_per_second"]) for side in zip(*rounds, strict=True))
+        if any(rival["encoder_weights"] != own["encoder_weights"] for rival in rivals):
+            raise CommandError(f"lightly's {backbone} has another number of weights than ours.")
         speed, *others = (side["images_per_second"] for side in (own, *rivals))
         versus = (text for other in others for text in (f"{other:,.1f}", f"{speed / other:.2f}"))
         work = f"`{backbone}`, {size} px, {batch_size}"
-        row(f"`{method}`", work, f"{speed:,.1f}", *versus, _share_of_peak(at, own), memory_of(own, *rivals))
+        row(f"`{method}`", work, f"{speed:,.1f}", *versus, f"{own['share_of_peak']:.0%}", memory_of(own, *rivals))
 
 
 def every_step(at: Sitting) -> None:
     header("Method", "Step, ms", "Images/s", "Share of peak")
     for method in methods.REGISTRY:
         own = at.called(method, pace, method, None, 32, {}, 3)
-        row(f"`{method}`", f"{own['step_ms']:,.0f}", f"{own['images_per_second']:,.0f}", _share_of_peak(at, own))
+        row(f"`{method}`", f"{own['step_ms']:,.0f}", f"{own['images_per_second']:,.0f}", f"{own['share_of_peak']:.0%}")
