@@ -24,8 +24,11 @@ def convolve(maps: Tensor, kernel: Tensor) -> tuple[Tensor, Callable[[Tensor], t
     def backward(upstream: Tensor) -> tuple[Tensor, Tensor]:
         # Both gradients are convolutions of `upstream`, and share its change of basis.
         surrounded = grid.with_borders(upstream)
-        reverse = grid.of_kernel(tf.transpose(tf.reverse(kernel, (0, 1)), (0, 1, 3, 2)))
-        products = tf.matmul(grid.without_borders(maps), surrounded, transpose_a=True)
+        # Or TensorFlow would compute these during the forward pass, and hold every layer's at once.
+        with tf.control_dependencies([upstream]):
+            late_maps, late_kernel = tf.identity(maps), tf.identity(kernel)
+        reverse = grid.of_kernel(tf.transpose(tf.reverse(late_kernel, (0, 1)), (0, 1, 3, 2)))
+        products = tf.matmul(grid.without_borders(late_maps), surrounded, transpose_a=True)
         return grid.to_maps(surrounded @ reverse), tf.reverse(grid.to_kernel(products), (0, 1))
 
     return grid.to_maps(grid.with_borders(maps) @ grid.of_kernel(kernel)), backward
