@@ -7,6 +7,9 @@ import json
 import sys
 from pathlib import Path
 
+if __name__ == "__main__":
+    sys.modules["keras"] = None  # type: ignore[assignment]  # TensorFlow would import it, for a third of its start-up
+
 import numpy as np
 import tensorflow as tf
 from tensorflow.lite.tools import flatbuffer_utils

@@ -41,7 +41,9 @@ def main() -> None:
     exporter = Exporter(remote.local_run(FLAGS.run), name, formats, FLAGS.quantize)
     examples = exporter.read_examples(FLAGS.data)
     mirror = remote.Mirror(target) if remote.is_remote(target) else None
-    out = mirror.pull("saved_model") if mirror else _writable(Path(target).expanduser())  # to number the new version
+    # To number the new version, and to see whose files would be replaced.
+    in_the_way = ["labels.txt", *(f"{file}{ending}" for file in exporter.tflite.values() for ending in ("", ".json"))]
+    out = mirror.pull("saved_model", *in_the_way) if mirror else _writable(Path(target).expanduser())
     written = exporter.export(out, *examples)
     if mirror:
         mirror.push()

@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
@@ -8,6 +10,7 @@ from sklearn.preprocessing import StandardScaler
 
 from keras_ssl.data.cache import Images
 from keras_ssl.data.sample import Box, Sample
+from keras_ssl.errors import InputError
 from keras_ssl.evaluation import knn, probe
 from keras_ssl.evaluation.collapse import diagnose, diversity
 from keras_ssl.evaluation.detection import detection_scores
@@ -175,3 +178,9 @@ def test_detection_scores_by_hand():
         truth = [[Box("a", left), Box("a", right, **{kind: True})]]
         for boxes in ([(right, "a"), (left, "a")], [(left, "a")]):
             assert detection_scores("a", truth, [found(*boxes)])["ap50"] == pytest.approx(1)
+
+
+def test_a_missing_detection_extra_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pycocotools", None)
+    with pytest.raises(InputError, match=r"keras-ssl\[detection\]"):
+        detection_scores(["cell"], [], [])

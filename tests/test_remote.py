@@ -102,6 +102,7 @@ def test_a_failed_sending_deletes_nothing_and_is_made_good_by_the_next(bucket, m
     assert list(remote.files_below(bucket)) == ["new.json"]
 
 
+@pytest.mark.slow
 def test_every_command_works_on_a_run_behind_a_url(tmp_path):
     save_pictures(tmp_path / "photos", [f"{'ab'[number % 2]}/{number}.png" for number in range(24)], 16, 16)
     small_encoder().save(tmp_path / "start.keras")
@@ -114,6 +115,8 @@ def test_every_command_works_on_a_run_behind_a_url(tmp_path):
     assert "from step 4." in run("trainers.run", f"--out={url}/run/", "--epochs=3", cwd=home)
     run("export.run", f"--run={url}/run", "--format=saved_model", cwd=home)
     run("trainers.predict", f"--run={url}/run", f"--data={url}/photos", cwd=home)
+    (tmp_path / "labels.txt").write_text("mine")
+    assert "labels.txt exists" in run("export.run", f"--run={url}/run", f"--out={url}", status=2, cwd=home)
     assert "must be a local file" in run("trainers.embed", f"--run={url}/run", f"--out={url}/a.npz", status=2, cwd=home)
 
     assert [path.name for path in home.iterdir()] == ["predictions.csv"]

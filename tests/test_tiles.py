@@ -93,6 +93,7 @@ def test_cached_tiles_keep_their_images_in_step():
     assert images.pixels.shape == (5, 16, 16, 3)
 
 
+@pytest.mark.slow
 def test_a_tiled_run_gives_one_answer_for_an_image_or_a_slide(tmp_path):
     def mosaic(kind, seed):
         tiles = np.array([textured(kind, 10 * seed + number) for number in range(6)])
@@ -122,6 +123,9 @@ def test_a_tiled_run_gives_one_answer_for_an_image_or_a_slide(tmp_path):
     assert [(row["path"], row["label"]) for row in rows] == [("image.png", "b"), ("slide.svs", "b")]
     assert [float(row["confidence"]) for row in rows] == pytest.approx([pooled[1] / pooled.sum()] * 2, abs=1e-3)
     assert Image.open(tmp_path / "predictions.maps" / "slide.svs.png").width > 1000
+    run("trainers.predict", "--run=run", "--data=new", cwd=tmp_path)
+    Image.new("L", (4, 4)).save(tmp_path / "predictions.maps" / "slide.svs.png")
+    assert "not written by this command" in run("trainers.predict", "--run=run", "--data=new", status=2, cwd=tmp_path)
     server = tf.saved_model.load(tmp_path / "run" / "saved_model" / "1")
     served = server.signatures["serving_default"](tf.constant([bytes(encoded(image))]))
     np.testing.assert_allclose(served["probabilities"][0], pooled / pooled.sum(), atol=1e-4)

@@ -58,7 +58,7 @@ class Checkpointer(Periodic):
     def __init__(self, folder: RunFolder, seconds: float | None) -> None:
         super().__init__()
         self.folder = folder
-        self.shortest_interval, self.share_of_time = (seconds, math.inf) if seconds else (30.0, 0.01)
+        self.shortest_interval, self.share_of_time = (seconds, math.inf) if seconds else (30.0, 0.005)
 
     def on_train_begin(self, logs: Any = None) -> None:
         super().on_train_begin()
@@ -72,7 +72,7 @@ class Checkpointer(Periodic):
 class Monitor(Periodic):
     """Scores the encoder on validation data, and writes that to the terminal, `metrics.jsonl` and TensorBoard."""
 
-    shortest_interval, share_of_time = 10.0, 0.02
+    shortest_interval, share_of_time = 10.0, 0.015
 
     def __init__(
         self,

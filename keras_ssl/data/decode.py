@@ -18,7 +18,6 @@ from keras_ssl.parallel import Result, Task, core_count, in_processes, on_thread
 
 _FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "GIF")
 _ZERO_IS_WHITE = 0  # in a TIFF
-_PER_TASK = 64
 _LEAST_FOR_PROCESSES = 2000  # which take half a second to start
 # Above a phone's 200 megapixels. Pillow refuses twice its setting, from the header alone.
 MOST_PIXELS = 250_000_000
@@ -75,16 +74,15 @@ def reason_for(error: Exception) -> str:
 def decode_all(samples: Sequence[Sample], size: int, stretch: bool = False) -> Iterator[Decoded]:
     """Decode on all cores, and yield the results in order, a few at a time."""
     sources = [sample.source for sample in samples]
-    starts, work = range(0, len(samples), _PER_TASK), functools.partial(_decode_some, size=size, stretch=stretch)
-    tasks = (sources[start : start + _PER_TASK] for start in starts)
     # A small image's time goes in Python, where a second thread only gets in the way.
-    are_local = all(isinstance(source, str) and not remote.is_remote(source) for source in sources)
-    if are_local and len(samples) >= _LEAST_FOR_PROCESSES:
-        results = in_processes(work, tasks)
-    else:
-        results = on_all_cores(work, tasks, remote.is_remote(sources[0]))
+    are_many = len(sources) >= _LEAST_FOR_PROCESSES
+    use_processes = are_many and all(isinstance(source, str) and not remote.is_remote(source) for source in sources)
+    length, work = 64 if are_many else 16, functools.partial(_decode_some, size=size, stretch=stretch)
+    starts = range(0, len(sources), length)
+    tasks = (sources[start : start + length] for start in starts)
+    results = in_processes(work, tasks) if use_processes else on_all_cores(work, tasks, remote.is_remote(sources[0]))
     for start, (images, reasons) in zip(starts, results, strict=True):
-        some = list(zip(samples[start : start + _PER_TASK], reasons, strict=True))
+        some = list(zip(samples[start : start + length], reasons, strict=True))
         skipped = {sample.name: reason for sample, reason in some if reason is not None}
         yield Decoded(images, [sample for sample, reason in some if reason is None], skipped, len(some))
 
