@@ -5,6 +5,8 @@ import pytest
 
 from export.command import import_tensorflow
 
+# What XLA compiles here runs once or twice, so its machine code need not be fast.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 import_tensorflow()
 
 import tensorflow as tf  # noqa: E402

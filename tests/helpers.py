@@ -9,6 +9,7 @@ from pathlib import Path
 
 import keras
 import numpy as np
+import pytest
 import tensorflow as tf
 from PIL import Image
 
@@ -19,6 +20,11 @@ from tests import forked
 ROOT = Path(__file__).parent.parent
 # What other libraries compute; see write_peer_numbers.py.
 PEER_NUMBERS = json.loads((ROOT / "tests" / "peer_numbers.json").read_text())
+
+
+def sweep(cases, *quick):
+    """Parameters of which `make test` takes the `quick` ones, and `make test-all` all."""
+    return [pytest.param(case, marks=[pytest.mark.slow] * (case not in quick)) for case in cases]
 
 
 def picture(seed, width=32, height=32):

@@ -96,6 +96,7 @@ def test_changed_labels_are_not_resumed_and_labels_are_not_overwritten(finished,
     assert "was not written by this command" in run("trainers.predict", *flags, status=2, cwd=lab)
 
 
+@pytest.mark.slow
 def test_weights_that_saw_the_scored_images_are_named(finished, lab, tmp_path):
     flags = ("--method=arcface", "--data=labels.csv", f"--weights={finished[0]}", "--epochs=1", "--folds=2")
     trained_on = 61 - len(json.loads((finished[0] / "validation_images.json").read_text())["paths"])
@@ -104,6 +105,7 @@ def test_weights_that_saw_the_scored_images_are_named(finished, lab, tmp_path):
     assert not json.loads((tmp_path / "result.json").read_text())["leakage_checked"]
 
 
+@pytest.mark.slow
 def test_a_student_learns_its_teachers_answers_from_unlabelled_images(finished, lab, tmp_path):
     rows = [f"{lab}/images/{n}.png,{CLASSES[n % 3] * (n >= 60)},{'test' * (n >= 60)}" for n in range(72)]
     (tmp_path / "bare.csv").write_text("\n".join(["path,label,split", *rows]), "utf-8")
@@ -116,6 +118,7 @@ def test_a_student_learns_its_teachers_answers_from_unlabelled_images(finished, 
     assert student["accuracy"] > 0.9 and student["teacher"]["accuracy"] == teacher["accuracy"]
 
 
+@pytest.mark.slow
 def test_the_studys_recipe_runs_without_groups_and_says_so(lab, tmp_path):
     for number in range(20):
         (tmp_path / "data" / CLASSES[number % 2]).mkdir(parents=True, exist_ok=True)

@@ -75,6 +75,7 @@ def test_the_same_command_again_trains_and_exports_nothing(copied, photos):
     assert contents(copied / "checkpoints") | contents(copied / "saved_model") == before
 
 
+@pytest.mark.slow
 def test_a_run_extends_on_two_replicas_past_a_damaged_checkpoint(copied):
     (copied / "checkpoints" / "step-000000031.weights.h5").write_bytes(b"cut short")
     output = run("trainers.run", f"--out={copied}", "--epochs=33", "--replicas=2", "--checkpoint_seconds=1000")
@@ -101,6 +102,7 @@ def test_other_settings_are_refused_and_change_nothing(copied, tmp_path, flags, 
     assert contents(copied) == before
 
 
+@pytest.mark.slow
 def test_a_terminated_run_resumes_to_the_weights_of_an_unbroken_one(photos, tmp_path):
     flags = ("--method=moco_v2", f"--data={photos}", "--epochs=40", *SMALL)
     run("trainers.run", *flags, f"--out={tmp_path}/whole")
@@ -117,6 +119,7 @@ def test_a_terminated_run_resumes_to_the_weights_of_an_unbroken_one(photos, tmp_
     np.testing.assert_equal(resumed.get_weights(), whole.get_weights())
 
 
+@pytest.mark.slow
 def test_training_reads_neither_labels_nor_test_images(photos, tmp_path):
     weights = []
     for name, classes, test_rows in (("one", 2, (20, 21)), ("other", 3, (22, 23))):
@@ -140,6 +143,7 @@ def test_a_loss_that_is_not_finite_keeps_the_last_good_checkpoint(photos, tmp_pa
     assert not (tmp_path / "encoder.keras").exists()
 
 
+@pytest.mark.slow
 def test_a_collapse_is_named_and_the_run_still_ends_well(photos, tmp_path):
     # A weight decay that wipes the kernels out at every step.
     options = ("--set=optimizer=sgd", "--set=learning_rate=0.1", "--set=weight_decay=2", "--epochs=60")
@@ -217,6 +221,7 @@ def test_help_has_an_example_and_does_not_load_tensorflow(module):
     ("flags", "said"),
     [(["--method=mae", "--patch_size=8"], "on vit_mini"), (["--method=cmc"], "Reduced round_images from 2048")],
 )
+@pytest.mark.slow
 def test_methods_with_their_own_encoders_train_and_export(photos, tmp_path, flags, said):
     assert said in run(
         "trainers.run", *flags, f"--data={photos}", "--image_size=32", "--epochs=3", f"--out={tmp_path}/r"
@@ -224,12 +229,14 @@ def test_methods_with_their_own_encoders_train_and_export(photos, tmp_path, flag
     assert_interfaces_agree(tmp_path / "r", photos, tmp_path)
 
 
+@pytest.mark.slow
 def test_the_demo_learns(tmp_path):
     run("trainers.run", "--method=simclr", "--epochs=3", cwd=tmp_path)
     result = read_json(tmp_path / "runs" / "simclr-demo" / "result.json")
     assert result["knn_top1"] > result["knn_top1_untrained"] + 0.2
 
 
+@pytest.mark.slow
 def test_starting_weights_are_scored_without_the_layer_that_the_method_adds(finished, photos, tmp_path):
     flags = ("--method=simclr_v2", f"--weights={finished[0]}", f"--data={photos}", "--epochs=1", f"--out={tmp_path}")
     run("trainers.run", *flags)

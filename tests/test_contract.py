@@ -10,7 +10,7 @@ import tensorflow as tf
 from keras_ssl import backbones, methods
 from keras_ssl.backbones import TRANSFORMERS
 from tests import objectives, references
-from tests.helpers import pictures
+from tests.helpers import pictures, sweep
 from tests.small_methods import (
     IMAGES,
     create,
@@ -23,7 +23,9 @@ from tests.small_methods import (
     views_of,
 )
 
-pytestmark = pytest.mark.parametrize("name", methods.REGISTRY)
+every_method = pytest.mark.parametrize("name", methods.REGISTRY)
+# Between them these have a teacher, a queue, negatives, split norms and labels.
+some_then_all = pytest.mark.parametrize("name", sweep(methods.REGISTRY, "moco_v2", "triplet"))
 both_recipes = pytest.mark.parametrize("recipe", ["fast", "paper"])
 
 
@@ -45,7 +47,17 @@ def assert_same_weights(first, second, tolerance=0.0):
         np.testing.assert_allclose(one.numpy(), other.numpy(), atol=tolerance, rtol=tolerance, err_msg=one.path)
 
 
+def assert_same_on_each_replica(model, replicas):
+    for weight in model.weights:
+        first, *others = model.distribute_strategy.experimental_local_results(weight.value)
+        assert len(others) == replicas - 1
+        for other in others:
+            # Each replica computes the state for itself, and TensorFlow may round differently on each.
+            np.testing.assert_allclose(first, other, rtol=0, atol=0 if weight.trainable else 1e-6, err_msg=weight.path)
+
+
 @both_recipes
+@every_method
 def test_loss_matches_numpy(name, recipe):
     is_whole_step = name in references.LOSSES | references.LABELLED_LOSSES
     model = create(name, recipe, references.dense_encoder(24) if is_whole_step else None)
@@ -65,6 +77,7 @@ def test_loss_matches_numpy(name, recipe):
 
 
 @both_recipes
+@every_method
 def test_gradients_reach_every_trainable_weight_and_no_other(name, recipe):
     model = create(name, recipe)
     averages = [average.value for _, average in teacher_pairs(model)]
@@ -80,6 +93,7 @@ def test_gradients_reach_every_trainable_weight_and_no_other(name, recipe):
     assert all(gradient is None for gradient in frozen)
 
 
+@every_method
 def test_teacher_is_the_moving_average_of_the_student(name):
     model = create(name, optimizer=sgd)
     before = [weight.numpy() for weight, _ in teacher_pairs(model)]
@@ -91,26 +105,24 @@ def test_teacher_is_the_moving_average_of_the_student(name):
         np.testing.assert_allclose(average.numpy(), momentum * start + (1 - momentum) * weight.numpy(), atol=1e-6)
 
 
-@pytest.mark.parametrize("replicas", [pytest.param(2, marks=pytest.mark.slow), 4])
-def test_sgd_updates_on_several_replicas_agree_with_one(name, replicas):
-    single, mirrored = create(name, optimizer=sgd), create(name, optimizer=sgd, replicas=replicas)
-    disturb(single), disturb(mirrored)
+@some_then_all
+def test_sgd_updates_on_several_replicas_agree_with_one(name):
+    disturb(single := create(name, optimizer=sgd))
     start = single.encoder.trainable_weights[0].numpy()
-    expected, found = train(single, stop_after=2), train(mirrored, stop_after=2)
+    expected = train(single, stop_after=2)
+    for replicas in (2, 4):
+        disturb(mirrored := create(name, optimizer=sgd, replicas=replicas))
+        found = train(mirrored, stop_after=2)
 
-    # Some objectives move the encoder by less than the tolerance, so the move itself is compared too.
-    one, other = (model.encoder.trainable_weights[0].numpy() - start for model in (single, mirrored))
-    assert np.abs(one - other).max() < 0.01 * np.abs(one).max()
-    assert found == [pytest.approx(logs, rel=1e-5, abs=1e-5) for logs in expected]
-    assert_same_weights(single, mirrored, 1e-5)
-    for weight in mirrored.weights:
-        first, *others = mirrored.distribute_strategy.experimental_local_results(weight.value)
-        assert len(others) == replicas - 1
-        for other in others:
-            # Each replica computes the state for itself, and TensorFlow may round differently on each.
-            np.testing.assert_allclose(first, other, rtol=0, atol=0 if weight.trainable else 1e-6, err_msg=weight.path)
+        # Some objectives move the encoder by less than the tolerance, so the move itself is compared too.
+        one, other = (model.encoder.trainable_weights[0].numpy() - start for model in (single, mirrored))
+        assert np.abs(one - other).max() < 0.01 * np.abs(one).max()
+        assert found == [pytest.approx(logs, rel=1e-5, abs=1e-5) for logs in expected]
+        assert_same_weights(single, mirrored, 1e-5)
+        assert_same_on_each_replica(mirrored, replicas)
 
 
+@some_then_all
 def test_the_papers_recipe_agrees_on_one_and_two_replicas(name):
     single, mirrored = create(name, "paper"), create(name, "paper", replicas=2)
     disturb(single), disturb(mirrored)
@@ -118,6 +130,7 @@ def test_the_papers_recipe_agrees_on_one_and_two_replicas(name):
     assert_same_weights(single.encoder, mirrored.encoder, 1e-3)
 
 
+@some_then_all
 def test_stop_and_resume_equals_an_unbroken_run(name, tmp_path):
     unbroken, stopped, resumed = create(name), create(name), create(name)
     expected = train(unbroken, epochs=3)
@@ -130,17 +143,19 @@ def test_stop_and_resume_equals_an_unbroken_run(name, tmp_path):
     assert_same_weights(unbroken, resumed)
 
 
-@pytest.mark.parametrize("compiling", [{"precision": "bfloat16"}, {"jit_compile": True}], ids=["bfloat16", "xla"])
-def test_step_in_bfloat16_or_under_xla_is_finite_and_close_to_the_plain_one(name, compiling):
-    plain, other = create(name), create(name, **compiling)
-    expected, found = train(plain)[0]["loss"], train(other)[0]["loss"]
+@some_then_all
+def test_step_in_bfloat16_or_under_xla_is_finite_and_close_to_the_plain_one(name):
+    expected = train(create(name, optimizer=sgd), stop_after=1)[0]["loss"]
+    for compiling in ({"precision": "bfloat16"}, {"jit_compile": True}):
+        found = train(other := create(name, **compiling))[0]["loss"]
 
-    assert other.jit_compile == ("jit_compile" in compiling)
-    assert found == pytest.approx(expected, rel=1e-4 if other.jit_compile else 0.05)
-    assert other.jit_compile or found != expected
-    assert all(weight.dtype == "float32" and np.isfinite(weight.numpy()).all() for weight in other.weights)
+        assert other.jit_compile == ("jit_compile" in compiling)
+        assert found == pytest.approx(expected, rel=1e-4 if other.jit_compile else 0.05)
+        assert other.jit_compile or found != expected
+        assert all(weight.dtype == "float32" and np.isfinite(weight.numpy()).all() for weight in other.weights)
 
 
+@some_then_all
 def test_the_default_recipe_takes_a_step_at_224_px(name):
     method, images = methods.get(name), pictures(6, 224)
     backbone = backbones.create("vit_mini" if method.backbones == TRANSFORMERS else "resnet_mini", 224, width=8)
@@ -153,6 +168,7 @@ def test_the_default_recipe_takes_a_step_at_224_px(name):
 
 
 @both_recipes
+@every_method
 def test_config_round_trips(name, recipe):
     model = create(name, recipe)
     copy = type(model).from_config(json.loads(json.dumps(model.get_config())))
@@ -162,6 +178,7 @@ def test_config_round_trips(name, recipe):
     assert [weight.shape for weight in copy.weights] == [weight.shape for weight in model.weights]
 
 
+@some_then_all
 def test_plain_fit_trains_the_callers_encoder_and_the_model_saves(name, tmp_path):
     encoder = encoder_of(name)
     start = encoder.predict(IMAGES, verbose=0)

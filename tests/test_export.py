@@ -18,8 +18,9 @@ from export.interpreter import run_tflite
 from export.keras_file import load_encoder, save_encoder
 from keras_ssl import backbones, methods
 from keras_ssl.backbones.readout import calibrate
+from keras_ssl.training.objective import Objective
 from tests import small_methods
-from tests.helpers import cosines, pictures, run
+from tests.helpers import cosines, pictures, run, sweep
 from tests.runs import CLASSES, IMAGES, VALIDATION, export, settled_encoder, write_classifier
 
 
@@ -51,13 +52,7 @@ def keras_answers(folder):
     return keras.saving.load_model(folder / "classifier.keras").predict(IMAGES[VALIDATION], verbose=0)
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        pytest.param(name, marks=[pytest.mark.slow] * (name not in ("resnet50", "mobilenet_v3_small")))
-        for name in backbones.BACKBONES
-    ],
-)
+@pytest.mark.parametrize("name", sweep(backbones.BACKBONES, "resnet_mini"))
 def test_every_backbone_exports_in_both_formats(name, tmp_path):
     narrow = {"width": 12, "depth": 2, "heads": 2} if name in backbones.TRANSFORMERS else {"width": 6}
     encoder, images = backbones.create(name, 96, **narrow), pictures(4, 96)
@@ -67,8 +62,15 @@ def test_every_backbone_exports_in_both_formats(name, tmp_path):
     assert_exports_in_both_formats(encoder, images, tmp_path)
 
 
+def kind_of_encoder(name):
+    """Methods that leave `adapt` alone make the same encoder of the same backbone and readout."""
+    method = methods.get(name)
+    is_usual = method.adapt.__func__ is Objective.adapt.__func__
+    return ("resnet_mini" in method.backbones, method.recipes["fast"].readout) if is_usual else name
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("name", methods.REGISTRY)
+@pytest.mark.parametrize("name", [*{kind_of_encoder(name): name for name in methods.REGISTRY}.values()])
 def test_every_methods_encoder_exports_in_both_formats(name, tmp_path):
     method, images = methods.get(name), pictures(8, 32)
     if "resnet_mini" in method.backbones:
@@ -172,6 +174,7 @@ def test_a_mask_that_loses_its_small_objects_is_not_good_enough():
     assert "label overlap of 0.000" in shortfall(scores, True)
 
 
+@pytest.mark.slow
 def test_mistakes_are_named_and_moved_images_can_be_given(folder, tmp_path):
     before, flags = files_in(folder), ("export.run", f"--run={folder}")
     (folder / "data").rename(tmp_path / "moved")
@@ -240,6 +243,7 @@ def test_each_threshold_can_fail(scores, is_quantised, problem):
         ("simclr_v2", "vit_mini", {"width": 8, "depth": 1, "patch_size": 5}),
     ],
 )
+@pytest.mark.slow
 def test_every_kind_of_encoder_exports_for_plain_rgb_and_starts_a_later_run(name, backbone, options, tmp_path):
     method, images = methods.get(name), small_methods.IMAGES
     recipe = method.recipes["paper"].with_options({"readout": method.recipes["fast"].readout})

@@ -71,6 +71,7 @@ def test_a_classifier_learns_from_a_fraction_of_the_labels_and_its_command_repea
     assert "label_fraction is 0.5 there" in run("trainers.finetune", f"--out={out}", "--label_fraction=1", status=2)
 
 
+@pytest.mark.slow
 def test_several_labels_come_from_boxes_and_are_scored_by_map(voc, tmp_path):
     result, _ = finetune("classify", voc, tmp_path / "run", "--epochs=10")
     pixels = np.array([decode(f"{voc}/JPEGImages/{seed}.png", 32) for seed in TEST])
@@ -84,6 +85,7 @@ def test_several_labels_come_from_boxes_and_are_scored_by_map(voc, tmp_path):
     assert [label.decode() for label in served(tmp_path / "run", voc)[0]["label"]] == expected
 
 
+@pytest.mark.slow
 def test_a_segmenter_learns_and_every_interface_gives_its_masks(voc, tmp_path):
     result, _ = finetune("segment", voc, out := tmp_path / "run", "--epochs=12", "--set=stride_size=2")
     flags = f"--run={out}", f"--data={voc}/JPEGImages"
@@ -104,6 +106,7 @@ def test_a_segmenter_learns_and_every_interface_gives_its_masks(voc, tmp_path):
 
 
 @pytest.mark.parametrize("has_proposals", [False, True], ids=["faster r-cnn", "fast r-cnn"])
+@pytest.mark.slow
 def test_a_detector_learns_and_every_interface_gives_its_boxes(has_proposals, voc, tmp_path):
     regions = [(left, top, left + 25, top + 30) for left in (3, 19, 35) for top in (2, 12)]
     lines = [f"JPEGImages/{seed}.png,{','.join(map(str, box))}" for seed in range(60) for box in regions]

@@ -21,12 +21,14 @@ def tissue_run(real_data, tmp_path_factory):
     return out
 
 
+@pytest.mark.slow
 def test_it_learns_on_tissue(tissue_run):
     result = json.loads((tissue_run / "result.json").read_text())
     assert (result["knn_queries"], result["collapsed"]) == (1000, False)
     assert result["knn_top1"] > result["knn_top1_untrained"] + 0.05
 
 
+@pytest.mark.slow
 def test_interfaces_agree_on_photos_tiles_and_every_kind_of_png(real_data, tissue_run, tmp_path):
     data = tmp_path / "data"
     for name in ("exif", "pngsuite"):

@@ -44,7 +44,8 @@ def wait_for(condition, process):
         time.sleep(0.001)
 
 
-@pytest.mark.parametrize(("method", "kills"), [("deepcluster", 2), pytest.param("moco_v2", 20, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(("method", "kills"), [("deepcluster", 2), ("moco_v2", 20)])
+@pytest.mark.slow
 def test_a_run_killed_at_random_moments_ends_with_the_state_of_an_unbroken_one(flags, tmp_path, method, kills):
     flags, folder = (*flags, f"--method={method}", f"--epochs={50 * kills}"), tmp_path / "killed"
     random, saves_cut_short = np.random.default_rng(0), 0
@@ -67,6 +68,7 @@ def test_a_run_killed_at_random_moments_ends_with_the_state_of_an_unbroken_one(f
     assert not list(folder.rglob(".partial-*"))
 
 
+@pytest.mark.slow
 def test_one_changed_bit_in_a_checkpoint_is_noticed(flags, tmp_path):
     run("trainers.run", *flags, "--method=simclr", "--epochs=2", f"--out={tmp_path}")
     expected, contents = keras.saving.load_model(tmp_path / "encoder.keras"), bytearray(newest(tmp_path).read_bytes())
@@ -93,6 +95,7 @@ def fill(disk, leaving):
     (disk / "ballast").write_bytes(bytes(shutil.disk_usage(disk).free - leaving))
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_named_and_loses_no_checkpoint(flags, small_disk):
     folder = small_disk / "run"
     run("trainers.run", *flags, "--method=simclr", "--epochs=2", f"--out={folder}")

@@ -11,7 +11,7 @@ from scipy.special import expit, log_softmax, softmax
 from keras_ssl import methods, tasks
 from keras_ssl.errors import InputError
 from keras_ssl.views.presets import CROP_ONLY
-from tests.helpers import small_encoder, small_transformer, staged_encoder, step_logs, strategy_of
+from tests.helpers import small_encoder, small_transformer, staged_encoder, step_logs, strategy_of, sweep
 from tests.scenes import overlap, scene
 from tests.small_methods import disturb
 from trainers.settings import choose, resolve
@@ -29,6 +29,7 @@ CASES = {
     "fast r-cnn": ("detect", [*zip(BOXES, LABELS, [REGIONS] * 24, strict=True)], DETECTOR | {"given_proposals": True}),
 }
 every_case = pytest.mark.parametrize("case", CASES)
+some_then_all = pytest.mark.parametrize("case", sweep(CASES, "fcn"))
 
 
 def create(case, recipe="fast", replicas=1, encoder=staged_encoder, options=None, sgd=True, **compiling):
@@ -142,7 +143,7 @@ def test_gradients_reach_every_trainable_weight(case):
         assert 0 < np.abs(gradient).max() < np.inf, weight.path
 
 
-@every_case
+@some_then_all
 @pytest.mark.parametrize("replicas", [2, pytest.param(4, marks=pytest.mark.slow)])
 def test_sgd_updates_on_several_replicas_agree_with_one(case, replicas):
     single, mirrored = create(case), create(case, replicas=replicas)
@@ -151,7 +152,7 @@ def test_sgd_updates_on_several_replicas_agree_with_one(case, replicas):
     np.testing.assert_allclose(flat(mirrored), flat(single), atol=1e-5, rtol=1e-5)
 
 
-@every_case
+@some_then_all
 def test_a_saved_model_resumes_as_an_unbroken_run(case, tmp_path):
     unbroken, stopped = create(case, sgd=False), create(case, sgd=False)
     train(case, unbroken, epochs=2), train(case, stopped, epochs=2, stop_after=4)
@@ -160,7 +161,7 @@ def test_a_saved_model_resumes_as_an_unbroken_run(case, tmp_path):
     np.testing.assert_array_equal(flat(resumed), flat(unbroken))
 
 
-@every_case
+@some_then_all
 @pytest.mark.parametrize("compiling", [{"precision": "bfloat16"}, {"jit_compile": True}], ids=["bfloat16", "xla"])
 def test_a_step_in_bfloat16_or_under_xla_is_close_to_the_plain_one(case, compiling):
     expected, found = (train(case, create(case, **how), stop_after=1)[0]["loss"] for how in ({}, compiling))

@@ -12,7 +12,7 @@ from tensorflow.python.tpu import tpu_strategy_util
 
 from keras_ssl import methods, remote
 from keras_ssl.errors import InputError
-from tests.helpers import save_pictures, small_encoder, strategy_of, upload
+from tests.helpers import save_pictures, small_encoder, strategy_of, sweep, upload
 from tests.small_methods import create, disturb, train
 from trainers import run
 from trainers.strategy import connect
@@ -60,6 +60,7 @@ def test_a_missing_tpu_is_named(calls, monkeypatch):
         connect({}, {"strategy": "tpu"}, None, 10)
 
 
+@pytest.mark.slow
 def test_the_command_trains_from_one_url_to_another_in_bfloat16(calls, as_on_a_tpu, tmp_path):
     save_pictures(tmp_path / "photos", [f"{number}.png" for number in range(16)], 16, 16)
     small_encoder().save(tmp_path / "start.keras")
@@ -73,7 +74,7 @@ def test_the_command_trains_from_one_url_to_another_in_bfloat16(calls, as_on_a_t
     assert result["steps"] == 3 and remote.exists(f"{bucket}/run/saved_model/1/saved_model.pb")
 
 
-@pytest.mark.parametrize("name", methods.REGISTRY)
+@pytest.mark.parametrize("name", sweep(methods.REGISTRY, "moco_v2"))
 def test_the_step_on_two_replicas_has_no_strings_no_host_operations_and_static_inputs(name, as_on_a_tpu):
     model, operations, inputs = create(name, replicas=2, precision="bfloat16"), [], {}
     train_step = model.train_step
@@ -99,7 +100,7 @@ def test_the_step_on_two_replicas_has_no_strings_no_host_operations_and_static_i
         assert "XLA_CPU_JIT" in {one.device_type for one in kernels.get_registered_kernels_for_op(kind).kernel}, kind
 
 
-@pytest.mark.parametrize("name", ["byol", "moco_v2", "instdisc", "triplet"])
+@pytest.mark.parametrize("name", sweep(["byol", "moco_v2", "instdisc", "triplet"], "byol"))
 def test_two_replicas_under_xla_take_the_step_of_one_without_it(name, request):
     plain, compiled = (create(name, replicas=count, optimizer=lambda: keras.optimizers.SGD(0.05)) for count in (1, 2))
     disturb(plain), disturb(compiled)

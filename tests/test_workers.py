@@ -62,20 +62,18 @@ def until_training(process):
     next(line for line in process.stdout if "Expect about" in line)
 
 
-slow = pytest.mark.slow
-
-
 @pytest.mark.parametrize(
     "options",
     [
         ("--method=deepcluster",),
         ("--method=triplet", "--folds=2"),
-        pytest.param(("--method=byol",), marks=slow),
-        pytest.param(("--method=moco_v2",), marks=slow),
-        pytest.param(("--method=swav",), marks=slow),
+        ("--method=byol",),
+        ("--method=moco_v2",),
+        ("--method=swav",),
     ],
     ids=lambda options: options[0].partition("=")[2],
 )
+@pytest.mark.slow
 def test_two_workers_end_with_the_weights_of_one_process(flags, options, tmp_path):
     with two_workers(tmp_path, *flags, *options, "--epochs=4") as workers:
         endings(workers)
@@ -93,6 +91,7 @@ def test_two_workers_end_with_the_weights_of_one_process(flags, options, tmp_pat
         assert found[name] == pytest.approx(expected[name], rel=1e-4), name
 
 
+@pytest.mark.slow
 def test_workers_resume_after_one_is_killed_and_after_one_is_told_to_stop(flags, tmp_path):
     flags = (*flags, "--method=moco_v2", "--image_size=32", "--epochs=100", "--checkpoint_seconds=0.01")
     with two_workers(tmp_path, *flags) as (chief, other):
@@ -116,6 +115,7 @@ def test_workers_resume_after_one_is_killed_and_after_one_is_told_to_stop(flags,
     np.testing.assert_array_equal(weights_in(tmp_path / "host0/run"), weights_in(tmp_path / "unbroken/host0/run"))
 
 
+@pytest.mark.slow
 def test_a_timed_float16_run_ends_at_one_step_and_goes_on_with_one_process(flags, tmp_path):
     with two_workers(tmp_path, *flags, "--method=simclr", "--minutes=0.2", "--precision=float16") as workers:
         steps, _ = endings(workers)
@@ -124,6 +124,7 @@ def test_a_timed_float16_run_ends_at_one_step_and_goes_on_with_one_process(flags
     assert f"from step {steps}." in run("trainers.run", folder, "--strategy=auto", f"--epochs={steps // 3 + 1}")
 
 
+@pytest.mark.slow
 def test_workers_with_other_images_are_refused(flags, tmp_path):
     other = save_pictures(tmp_path / "other", [f"{number:02}.png" for number in range(48)], 16, 16)
     with two_workers(tmp_path, *flags, "--method=simclr", second=(f"--data={other}",)) as (chief, worker):
@@ -180,7 +181,8 @@ def test_the_chief_is_the_chief_task_or_else_the_first_worker(monkeypatch):
     assert read({"worker": ["a:1"]}) is None and read(plain, strategy="mirrored") is None
 
 
-@pytest.mark.parametrize("task", [pytest.param(task, marks=slow) for task in ("classify", "segment", "detect")])
+@pytest.mark.parametrize("task", ["classify", "segment", "detect"])
+@pytest.mark.slow
 def test_two_workers_fine_tune_as_one_process_does(flags, task, tmp_path):
     data = write_voc(tmp_path / "voc", {"train": range(40)}, 32, 32)
     flags = (*flags, f"--data={data}", f"--task={task}", "--epochs=1", "--set=learning_rate=0.005")
