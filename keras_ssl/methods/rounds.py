@@ -96,7 +96,7 @@ class RoundMethod(Method):
         self._marked_round = number
 
     def embedder_of(
-        self, *networks: keras.Model, precision: str | None = None
+        self, *networks: keras.Model, precision: str | None = None, frozen: bool = False
     ) -> Callable[[np.ndarray, int], np.ndarray]:
         """From rows of `self.images`, whole and at a given side, to the networks' output in inference mode."""
 
@@ -105,7 +105,7 @@ class RoundMethod(Method):
             x = images = keras.Input((None, None, 3))
             for network in networks:
                 x = network(x)
-            return Embedder(keras.Model(images, x), precision or self.precision)
+            return Embedder(keras.Model(images, x), precision or self.precision, frozen)
 
         def embed_here(side: int, rows: np.ndarray) -> np.ndarray:
             chunks = np.array_split(rows, -(-len(rows) * max(side // 64, 1) ** 2 // _IMAGES_AT_ONCE))

@@ -71,7 +71,7 @@ class OneLabel(_Classes):
 
     def scores(self, settings: Settings, asked: np.ndarray, probabilities: np.ndarray) -> dict[str, Any]:
         data = self.data
-        start = Embedder(starting_encoder(settings, data.parts["train"].pixels), settings.precision)
+        start = Embedder(starting_encoder(settings, data.parts["train"].pixels), settings.precision, frozen=True)
         baselines = {"colour_histogram": histograms_of(data), "frozen_backbone": data.through(start)}
         return compared_scores(data, self.classes, baselines, [(data.is_train, asked, probabilities)])
 

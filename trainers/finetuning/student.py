@@ -55,7 +55,8 @@ class Student(OneLabel):
         data.divide(np.where(is_known, labels, ""), is_known | (data.part == "train"), None)
         data.is_train &= ~np.isin(data.groups, data.groups[data.is_validation])
         self.truth, self._contents = np.searchsorted(self.classes, labels), [checksum_of(teacher.weights)]
-        self._teacher = Embedder(keras.Model(teacher.inputs[0], teacher.output["probabilities"]), chosen["precision"])
+        answers = keras.Model(teacher.inputs[0], teacher.output["probabilities"])
+        self._teacher = Embedder(answers, chosen["precision"], frozen=True)
 
     @staticmethod
     def usable(samples: Parts) -> Parts:

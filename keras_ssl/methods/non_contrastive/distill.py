@@ -88,7 +88,7 @@ class Distill(RoundMethod):
         width = self._frozen().output_shape[-1]
         self.projector = mlp(features, [width], "projector")
         self.targets = self.add_weight((self.recipe.round_images, width), "zeros", trainable=False, name="targets")
-        self._embed = self.embedder_of(self._frozen())
+        self._embed = self.embedder_of(self._frozen(), frozen=True)
 
     def unlabelled(self, x: Any, y: Any, batch_size: int | None) -> Pixels:
         images = super().unlabelled(x, y, batch_size)
