@@ -34,7 +34,9 @@ def describe(run: Path, name: str, model: keras.Model, classes: Sequence[str]) -
     config, tile = read_json(run / "config.json"), load_tiling(run).side
     tiles = {"side": tile, "tissue_chroma": TISSUE_CHROMA, "tissue_share": TISSUE_SHARE} if tile else None
     fit = "stretch" if is_dense(model) else "central_square"
-    source = {"run": name} | {key: config.get(key) for key in ("method", "backbone", "data_fingerprint")}
+    source = {"run": name, "branch": "student"} | {
+        key: config.get(key) for key in ("method", "backbone", "data_fingerprint")
+    }
     return {
         "classes": list(classes),
         "multi_label": is_multi_label(model),

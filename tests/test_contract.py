@@ -56,7 +56,7 @@ def assert_same_on_each_replica(model, replicas):
             np.testing.assert_allclose(first, other, rtol=0, atol=0 if weight.trainable else 1e-6, err_msg=weight.path)
 
 
-@both_recipes
+@pytest.mark.parametrize("recipe", sweep(["fast", "paper"], "fast"))
 @every_method
 def test_loss_matches_numpy(name, recipe):
     is_whole_step = name in references.LOSSES | references.LABELLED_LOSSES

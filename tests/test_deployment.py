@@ -96,7 +96,7 @@ def one_of_each(folder):
     return [folder / "data" / name / f"{number}.png" for number, name in enumerate(CLASSES)]
 
 
-@pytest.mark.parametrize("kind", ["whole", "tiled"])
+@pytest.mark.parametrize("kind", ["whole", pytest.param("tiled", marks=pytest.mark.slow)])
 def test_a_server_and_a_device_answer_as_predict_does(kind, images, bare_python, request, tmp_path):
     folder = request.getfixturevalue(kind)
     run("trainers.predict", f"--run={folder}", f"--data={images}", f"--out={tmp_path}/answers.csv")

@@ -14,7 +14,7 @@ import pytest
 from export.keras_file import save_encoder
 from keras_ssl import backbones
 from keras_ssl.backbones.weights import fetch_imagenet
-from tests.helpers import ROOT, pictures, run, textured
+from tests.helpers import ROOT, pictures, run, sweep, textured
 from trainers.training_command import requested_settings
 
 PAGES = {path: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
@@ -72,7 +72,7 @@ def test_python_examples_run(page, tmp_path, monkeypatch):
     assert np.isfinite(names["encoder"](images)).all()
 
 
-@pytest.mark.parametrize("example", ["own_encoder", "own_method"])
+@pytest.mark.parametrize("example", sweep(["own_encoder", "own_method"], "own_encoder"))
 def test_an_example_writes_an_encoder(example, tmp_path):
     run(f"examples.{example}", tmp_path / "encoder.keras")
     embeddings = keras.saving.load_model(tmp_path / "encoder.keras")(pictures(4)).numpy()

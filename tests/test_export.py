@@ -23,6 +23,8 @@ from tests import small_methods
 from tests.helpers import cosines, pictures, run, sweep
 from tests.runs import CLASSES, IMAGES, VALIDATION, export, settled_encoder, write_classifier
 
+SHRINKAGES = {"float16": 1.9, "dynamic": 3.3, "int8": 3.3}
+
 
 @pytest.fixture(scope="module")
 def exported(tmp_path_factory):
@@ -84,18 +86,18 @@ def test_every_methods_encoder_exports_in_both_formats(name, tmp_path):
 def test_a_record_says_what_the_file_takes_and_how_it_did(exported):
     record = json.loads(text := (exported / "classifier.tflite.json").read_text())
     assert (record["classes"], record["image_size"], record["output"]) == (CLASSES, 32, "probabilities")
-    assert record["source"]["run"] == "a run" and str(exported) not in text
+    assert (record["source"]["run"], record["source"]["branch"]) == ("a run", "student") and str(exported) not in text
     assert record["check"]["bytes"] == (exported / "classifier.tflite").stat().st_size
     assert (record["check"]["image_kind"], record["check"]["label_agreement"]) == ("validation and training", 1)
 
 
-@pytest.mark.parametrize(("quantize", "shrinkage"), [("float16", 1.9), ("dynamic", 3.3), ("int8", 3.3)])
-def test_a_quantised_file_is_smaller_and_its_scores_are_true(folder, quantize, shrinkage):
+@pytest.mark.parametrize("quantize", sweep(SHRINKAGES, "int8"))
+def test_a_quantised_file_is_smaller_and_its_scores_are_true(folder, quantize):
     before = files_in(folder)
     output = run("export.run", f"--run={folder}", f"--quantize={quantize}")
     assert before.items() < files_in(folder).items() and not (folder / "saved_model").exists()
     path, expected = folder / f"classifier_{quantize}.tflite", keras_answers(folder)
-    assert path.stat().st_size < len(before["classifier.tflite"]) / shrinkage
+    assert path.stat().st_size < len(before["classifier.tflite"]) / SHRINKAGES[quantize]
 
     probabilities = run_tflite(path, IMAGES[VALIDATION])
     np.testing.assert_allclose(probabilities, expected["probabilities"], atol=0.05)

@@ -10,6 +10,7 @@ import tensorflow as tf
 from keras_ssl import backbones, methods
 from keras_ssl.backbones.embedding_head import after_frozen_layers, backbone_after_frozen_layers
 from keras_ssl.errors import InputError
+from keras_ssl.evaluation.collapse import diagnose, diversity
 from keras_ssl.losses import unit_length
 from keras_ssl.methods import ArcFace, Siamese, SimCLR, Triplet
 from keras_ssl.methods.metric.sampling import ByClass
@@ -203,3 +204,17 @@ def test_labels_that_would_train_wrongly_are_refused(method, labels, message):
 @pytest.mark.parametrize("method", [Siamese, Triplet])
 def test_the_studys_recipe_trains_on_one_image_of_each_class(method):
     assert np.isfinite(step_logs(on_backbone(method, "paper")[1], (IMAGES[:2], [0, 1]))[0]["loss"])
+
+
+def test_hard_mining_is_not_the_default_and_its_collapse_shows_in_the_log_and_is_named():
+    assert {recipe.mining for recipe in Triplet.recipes.values()} == {"semi_hard"}
+    encoder = small_encoder()
+    untrained = diversity(encoder(IMAGES).numpy())
+    norm = encoder.layers[2]
+    norm.gamma.assign(np.zeros(8)), norm.beta.assign(np.ones(8))  # one point for every image
+    (model := Triplet(encoder, mining="hard", batch_size=12)).compile(keras.optimizers.SGD(0.0), "float32")
+    (logs,) = step_logs(model, (IMAGES, LABELS), stop_after=1)
+
+    assert logs["loss"] == pytest.approx(model.recipe.margin) and logs["active_triplets"] == 1
+    assert max(logs["positive_distance"], logs["negative_distance"]) < 0.01
+    assert "the same embedding" in diagnose(diversity(encoder(IMAGES).numpy()), untrained, by_rank=False)

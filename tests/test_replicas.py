@@ -109,3 +109,29 @@ def test_moco_with_more_replicas_than_groups_normalises_on_each_replica():
     found = trained(4, groups=2)
     np.testing.assert_allclose(found, trained(1, groups=4), atol=1e-5)
     assert not np.allclose(found, trained(1, groups=2), atol=1e-3)
+
+
+@pytest.mark.parametrize("count", [1, 4])
+def test_every_replicas_images_are_negatives(count):
+    model = create("simclr", replicas=count)
+    norm = model.projector.layers[-1]
+    norm.gamma.assign(np.zeros(norm.gamma.shape)), norm.beta.assign(np.ones(norm.beta.shape))  # all alike
+    assert train(model, stop_after=1)[0]["loss"] == pytest.approx(np.log(2 * model.recipe.batch_size - 1), rel=1e-5)
+
+
+def test_xla_with_several_replicas_is_refused_before_the_first_step():
+    with pytest.raises(InputError, match="cannot be combined with several replicas"):
+        create("simclr", replicas=2, jit_compile=True)
+
+
+def test_mocos_query_and_key_are_normalised_among_other_images_even_on_one_device(monkeypatch):
+    model, groups = create("moco_v2"), []
+    size, count = model.recipe.batch_size, model.norm_groups()
+
+    def forward(views, *networks):
+        groups.append([set(some) for some in np.split(views[0].numpy()[:, 0], count)])
+        return [tf.ones((size, model.recipe.output_width))] * len(views)
+
+    monkeypatch.setattr(model, "forward", forward)
+    model.objective([tf.range(size, dtype="float32")[:, None]] * 2, {"progress": 0.0})
+    assert count > 1 and max(len(queries & keys) for queries in groups[0] for keys in groups[1]) == 1

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import tensorflow_datasets as tfds
@@ -5,7 +8,7 @@ import tensorflow_datasets as tfds
 from keras_ssl.data.decode import decode
 from keras_ssl.data.sources import read_samples
 from keras_ssl.errors import InputError
-from tests.helpers import picture
+from tests.helpers import ROOT, picture
 
 LABELS = ["cat", "dog"]
 
@@ -48,3 +51,8 @@ def test_a_data_set_is_prepared_and_read_with_its_splits_and_labels():
 def test_a_misspelt_name_gets_the_nearest():
     with pytest.raises(InputError, match="Did you mean 'tiny_pets'"):
         read_samples("tfds:tiny_pest")
+
+
+def test_tfds_is_imported_only_when_it_is_asked_for():
+    program = "import sys, trainers.run, trainers.train; sys.exit('tensorflow_datasets' in sys.modules)"
+    subprocess.run([sys.executable, "-c", program], cwd=ROOT, check=True, capture_output=True)

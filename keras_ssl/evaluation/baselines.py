@@ -1,10 +1,9 @@
 """Simple classifiers that a trained one has to beat."""
 
 import numpy as np
-from sklearn.preprocessing import StandardScaler
 
 from keras_ssl.data.stored import Pixels
-from keras_ssl.evaluation.probe import USUAL_STRENGTH, fitted, regression
+from keras_ssl.evaluation.probe import Examples, fitted_probe
 
 
 def colour_histograms(images: Pixels) -> np.ndarray:
@@ -17,5 +16,4 @@ def colour_histograms(images: Pixels) -> np.ndarray:
 
 def linear_probe(features: np.ndarray, labels: np.ndarray, queries: np.ndarray) -> np.ndarray:
     """The queries' labels by logistic regression on standardised features."""
-    scaler = StandardScaler().fit(features)
-    return fitted(regression(USUAL_STRENGTH), scaler.transform(features), labels).predict(scaler.transform(queries))
+    return fitted_probe(Examples(features, labels)).predict(queries)

@@ -4,8 +4,10 @@ import warnings
 from typing import NamedTuple, Self
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 from threadpoolctl import ThreadpoolController
 
@@ -36,18 +38,21 @@ def choose_strength(train: Examples, validation: Examples) -> float:
     train = train.at(share_of_labels(train.labels, min(_ENOUGH_TO_CHOOSE / len(train.labels), 1)))
     scaler = StandardScaler().fit(train.embeddings)
     known, asked = scaler.transform(train.embeddings), scaler.transform(validation.embeddings)
-    model, accuracies = regression(STRENGTHS[0]), list[float]()
+    model, accuracies = _regression(STRENGTHS[0]), list[float]()
     for strength in STRENGTHS:
-        accuracies.append(fitted(model.set_params(C=strength), known, train.labels).score(asked, validation.labels))
+        accuracies.append(_fitted(model.set_params(C=strength), known, train.labels).score(asked, validation.labels))
         if accuracies[-1] < max(accuracies):
             break
     return STRENGTHS[int(np.argmax(accuracies))]
 
 
+def fitted_probe(train: Examples, strength: float = USUAL_STRENGTH) -> Pipeline:
+    return _fitted(make_pipeline(StandardScaler(), _regression(strength)), *train)
+
+
 def probe_scores(train: Examples, queries: Examples, strength: float) -> ProbeScores:
-    scaler = StandardScaler().fit(train.embeddings)
-    model = fitted(regression(strength), scaler.transform(train.embeddings), train.labels)
-    order = np.argsort(-model.predict_proba(scaler.transform(queries.embeddings)), axis=1, kind="stable")
+    model = fitted_probe(train, strength)
+    order = np.argsort(-model.predict_proba(queries.embeddings), axis=1, kind="stable")
     is_right = model.classes_[order[:, :5]] == queries.labels[:, None]
     top5 = float(is_right.any(axis=1).mean()) if len(model.classes_) > 5 else None
     return ProbeScores(float(is_right[:, 0].mean()), top5, strength)
@@ -61,11 +66,11 @@ def share_of_labels(labels: np.ndarray, share: float, seed: int = 0) -> np.ndarr
     return np.sort(np.concatenate([rows[: max(round(share * len(rows)), 1)] for rows in classes]))
 
 
-def regression(strength: float) -> LogisticRegression:
+def _regression(strength: float) -> LogisticRegression:
     return LogisticRegression(C=strength, max_iter=300, warm_start=True)
 
 
-def fitted(model: LogisticRegression, features: np.ndarray, labels: np.ndarray) -> LogisticRegression:
+def _fitted(model: BaseEstimator, features: np.ndarray, labels: np.ndarray) -> BaseEstimator:
     # NumPy and SciPy each bring a BLAS. Their idle threads spin, and take the cores from each other at every iteration.
     pools = ThreadpoolController()
     others = pools.select(filepath=[one["filepath"] for one in pools.info() if "numpy" not in one["filepath"]])
