@@ -75,7 +75,8 @@ def test_what_cannot_be_remote_is_refused(tmp_path, bucket):
         RemoteRunFolder(bucket).read_config()
 
 
-def test_a_live_process_keeps_a_remote_folder_and_a_dead_one_loses_it(bucket, monkeypatch):
+def test_a_live_process_keeps_a_remote_folder_and_a_dead_one_loses_it(tmp_path, monkeypatch):
+    bucket = f"file://{tmp_path}/run"  # on ram://, TensorFlow 2.20 appends to a file that it should replace
     monkeypatch.setattr(remote_folder, "_BEAT_SECONDS", 0.3)
     first, second = RemoteRunFolder(bucket), RemoteRunFolder(bucket)
     with first.locked(), pytest.raises(InputError, match="Another process is training"), second.locked():

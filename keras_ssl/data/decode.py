@@ -137,7 +137,8 @@ def to_rgb(image: Image.Image) -> Image.Image:
     if image.mode in ("I", "F"):
         raise ValueError("signed or 32-bit pixels have no agreed range; save it with 8 or 16 unsigned bits")
     if image.mode.startswith("I;16"):  # `convert` would clip these at 255
-        values, tags = np.asarray(image), getattr(image, "tag_v2", {})
+        # In this machine's byte order, since some NumPy releases crash when they compare the other with -1.
+        values, tags = np.asarray(image, np.uint16), getattr(image, "tag_v2", {})
         shades = values >> (tags.get(ExifTags.Base.BitsPerSample, (16,))[0] - 8)
         shades = 255 - shades if tags.get(ExifTags.Base.PhotometricInterpretation) == _ZERO_IS_WHITE else shades
         image = Image.fromarray(np.where(values == image.info.get("transparency", -1), 255, shades).astype(np.uint8))
