@@ -6,7 +6,7 @@ import pytest
 from export.command import import_tensorflow
 
 # What XLA compiles here runs once or twice, so its machine code need not be fast.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1")
 import_tensorflow()
 
 import tensorflow as tf  # noqa: E402

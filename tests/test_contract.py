@@ -1,4 +1,7 @@
-"""What every registered method must do."""
+"""What every registered method must do.
+
+Tracing a step costs more than running a few, so the side that a graph is compared with runs eagerly.
+"""
 
 import json
 
@@ -60,7 +63,8 @@ def assert_same_on_each_replica(model, replicas):
 @every_method
 def test_loss_matches_numpy(name, recipe):
     is_whole_step = name in references.LOSSES | references.LABELLED_LOSSES
-    model = create(name, recipe, references.dense_encoder(24) if is_whole_step else None)
+    encoder = references.dense_encoder(24) if is_whole_step else None
+    model = create(name, recipe, encoder, run_eagerly=recipe == "paper")
     disturb(model)
     student = {name_of(weight): weight.numpy().astype("float64") for weight in model.trainable_weights}
     teacher = {name_of(weight): average.numpy().astype("float64") for weight, average in teacher_pairs(model)}
@@ -95,7 +99,7 @@ def test_gradients_reach_every_trainable_weight_and_no_other(name, recipe):
 
 @every_method
 def test_teacher_is_the_moving_average_of_the_student(name):
-    model = create(name, optimizer=sgd)
+    model = create(name, optimizer=sgd, run_eagerly=True)
     before = [weight.numpy() for weight, _ in teacher_pairs(model)]
     assert bool(before) == hasattr(model.recipe, "momentum")
     if before:
@@ -107,7 +111,7 @@ def test_teacher_is_the_moving_average_of_the_student(name):
 
 @some_then_all
 def test_sgd_updates_on_several_replicas_agree_with_one(name):
-    disturb(single := create(name, optimizer=sgd))
+    disturb(single := create(name, optimizer=sgd, run_eagerly=True))
     start = single.encoder.trainable_weights[0].numpy()
     expected = train(single, stop_after=2)
     for replicas in (2, 4):
@@ -124,28 +128,31 @@ def test_sgd_updates_on_several_replicas_agree_with_one(name):
 
 @some_then_all
 def test_the_papers_recipe_agrees_on_one_and_two_replicas(name):
-    single, mirrored = create(name, "paper"), create(name, "paper", replicas=2)
+    single, mirrored = create(name, "paper", run_eagerly=True), create(name, "paper", replicas=2)
     disturb(single), disturb(mirrored)
     assert train(mirrored)[0] == pytest.approx(train(single)[0], rel=1e-4, abs=1e-5)
     assert_same_weights(single.encoder, mirrored.encoder, 1e-3)
 
 
 @some_then_all
-def test_stop_and_resume_equals_an_unbroken_run(name, tmp_path):
-    unbroken, stopped, resumed = create(name), create(name), create(name)
-    expected = train(unbroken, epochs=3)
-    before = train(stopped, epochs=3, stop_after=5)  # in the middle of an epoch
-    stopped.save_weights(tmp_path / "state.weights.h5")
+def test_a_resumed_run_equals_an_unbroken_one(name, tmp_path):
+    def save_in_the_middle_of_an_epoch(batch, logs):
+        if unbroken.clock.steps == 5:
+            unbroken.save_weights(tmp_path / "state.weights.h5")
+
+    unbroken, resumed = create(name), create(name)
+    saving = keras.callbacks.LambdaCallback(on_train_batch_end=save_in_the_middle_of_an_epoch)
+    expected = train(unbroken, epochs=3, callbacks=[saving])
     resumed.load_weights(tmp_path / "state.weights.h5")
     after = train(resumed, epochs=3, resume=True)
 
-    assert [logs["step_loss"] for logs in before + after] == [logs["step_loss"] for logs in expected]
+    assert after and [logs["step_loss"] for logs in after] == [logs["step_loss"] for logs in expected[5:]]
     assert_same_weights(unbroken, resumed)
 
 
 @some_then_all
 def test_step_in_bfloat16_or_under_xla_is_finite_and_close_to_the_plain_one(name):
-    expected = train(create(name, optimizer=sgd), stop_after=1)[0]["loss"]
+    expected = train(create(name, optimizer=sgd, run_eagerly=True), stop_after=1)[0]["loss"]
     for compiling in ({"precision": "bfloat16"}, {"jit_compile": True}):
         found = train(other := create(name, **compiling))[0]["loss"]
 
@@ -161,7 +168,7 @@ def test_the_default_recipe_takes_a_step_at_224_px(name):
     backbone = backbones.create("vit_mini" if method.backbones == TRANSFORMERS else "resnet_mini", 224, width=8)
     encoder = method.encoder_for(backbone)
     model, start = method(encoder, batch_size=6, **needed_options(name)), encoder.trainable_weights[0].numpy()
-    model.compile(precision="float32")
+    model.compile(precision="float32", run_eagerly=True)
     model.fit(images, np.arange(6) % 2 if method.uses_labels else None, verbose=0)
 
     assert np.isfinite(encoder(images)).all() and not np.array_equal(encoder.trainable_weights[0].numpy(), start)

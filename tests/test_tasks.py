@@ -146,7 +146,7 @@ def test_gradients_reach_every_trainable_weight(case):
 @some_then_all
 @pytest.mark.parametrize("replicas", [2, pytest.param(4, marks=pytest.mark.slow)])
 def test_sgd_updates_on_several_replicas_agree_with_one(case, replicas):
-    single, mirrored = create(case), create(case, replicas=replicas)
+    single, mirrored = create(case, run_eagerly=True), create(case, replicas=replicas)
     expected, found = train(case, single, stop_after=2), train(case, mirrored, stop_after=2)
     assert found == [pytest.approx(logs, rel=1e-5, abs=1e-5) for logs in expected]
     np.testing.assert_allclose(flat(mirrored), flat(single), atol=1e-5, rtol=1e-5)
@@ -164,7 +164,8 @@ def test_a_saved_model_resumes_as_an_unbroken_run(case, tmp_path):
 @some_then_all
 @pytest.mark.parametrize("compiling", [{"precision": "bfloat16"}, {"jit_compile": True}], ids=["bfloat16", "xla"])
 def test_a_step_in_bfloat16_or_under_xla_is_close_to_the_plain_one(case, compiling):
-    expected, found = (train(case, create(case, **how), stop_after=1)[0]["loss"] for how in ({}, compiling))
+    ways = {"run_eagerly": True}, compiling
+    expected, found = (train(case, create(case, **how), stop_after=1)[0]["loss"] for how in ways)
     assert found == pytest.approx(expected, rel=1e-4 if "jit_compile" in compiling else 0.15)
 
 
