@@ -39,7 +39,8 @@ def race(at: Sitting) -> None:
         """A whole run with its own schedule, as a user with that much time would make. Start-up is part of it."""
         flags = (f"--data={at.data / data}", f"--image_size={size}", "--backbone=resnet_mini", "--set=readout=plain")
         start = at.training(f"{data}-start", *flags, extent="first_step", method="simclr")
-        minutes = (seconds - (start["first_step_at"] - start["started_at"]) - _SLACK_SECONDS) / 60
+        start_up = start["first_step_at"] - start["started_at"]
+        minutes = max(seconds - start_up - _SLACK_SECONDS, 1) / 60  # on a slow machine, start-up can take it all
         return at.training(f"{data}-{method}-{seconds:.0f}s", *flags, method=method, minutes=f"{minutes:.3f}")
 
     entries = [(data, size, method) for (data, size), methods in _METHODS.items() for method in methods]
