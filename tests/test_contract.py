@@ -135,18 +135,15 @@ def test_the_papers_recipe_agrees_on_one_and_two_replicas(name):
 
 
 @some_then_all
-def test_a_resumed_run_equals_an_unbroken_one(name, tmp_path):
-    def save_in_the_middle_of_an_epoch(batch, logs):
-        if unbroken.clock.steps == 5:
-            unbroken.save_weights(tmp_path / "state.weights.h5")
-
-    unbroken, resumed = create(name), create(name)
-    saving = keras.callbacks.LambdaCallback(on_train_batch_end=save_in_the_middle_of_an_epoch)
-    expected = train(unbroken, epochs=3, callbacks=[saving])
+def test_stop_and_resume_equals_an_unbroken_run(name, tmp_path):
+    unbroken, stopped, resumed = create(name), create(name), create(name)
+    expected = train(unbroken, epochs=3)
+    before = train(stopped, epochs=3, stop_after=5)  # in the middle of an epoch
+    stopped.save_weights(tmp_path / "state.weights.h5")
     resumed.load_weights(tmp_path / "state.weights.h5")
     after = train(resumed, epochs=3, resume=True)
 
-    assert after and [logs["step_loss"] for logs in after] == [logs["step_loss"] for logs in expected[5:]]
+    assert [logs["step_loss"] for logs in before + after] == [logs["step_loss"] for logs in expected]
     assert_same_weights(unbroken, resumed)
 
 
@@ -168,7 +165,7 @@ def test_the_default_recipe_takes_a_step_at_224_px(name):
     backbone = backbones.create("vit_mini" if method.backbones == TRANSFORMERS else "resnet_mini", 224, width=8)
     encoder = method.encoder_for(backbone)
     model, start = method(encoder, batch_size=6, **needed_options(name)), encoder.trainable_weights[0].numpy()
-    model.compile(precision="float32", run_eagerly=True)
+    model.compile(precision="float32")
     model.fit(images, np.arange(6) % 2 if method.uses_labels else None, verbose=0)
 
     assert np.isfinite(encoder(images)).all() and not np.array_equal(encoder.trainable_weights[0].numpy(), start)
